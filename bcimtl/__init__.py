@@ -1,0 +1,24 @@
+"""Bayesian multitask learning for offline brain-computer interface analysis."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use: Torch, MNE and scikit-learn take seconds to load.
+_HOMES = {
+    "InputError": "bcimtl.errors",
+    "OverlayClassifier": "bcimtl.models.overlay",
+    "OverlayRegressor": "bcimtl.models.overlay",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bcimtl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_HOMES])

@@ -1,0 +1,1 @@
+"""Multitask models on feature matrices. Nothing here knows about EEG."""
