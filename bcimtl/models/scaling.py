@@ -45,3 +45,7 @@ class Scaling:
     def apply(self, X: NDArray) -> NDArray:
         """X in scaled units; NaNs stay."""
         return (X - self.mean) / self.scale
+
+    def undo(self, scaled: NDArray) -> NDArray:
+        """Scaled values in their original units."""
+        return scaled * self.scale + self.mean

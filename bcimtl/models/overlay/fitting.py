@@ -1,0 +1,168 @@
+"""Sample batches of problems, keeping either their draws or their test predictions."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bcimtl.models.overlay.likelihoods import Likelihood
+from bcimtl.models.overlay.network import Network
+from bcimtl.models.overlay.posterior import Posterior
+from bcimtl.models.overlay.problems import Problem, batches
+from bcimtl.models.overlay.settings import Settings
+from bcimtl.models.overlay.target import Target
+from bcimtl.models.overlay.tiles import Tiles
+from bcimtl.sampling.kernel import Kernel
+from bcimtl.sampling.records import ThinnedSample, Trace
+from bcimtl.sampling.run import Run, run
+from bcimtl.sampling.streams import Streams
+
+MAX_STEPS = int(os.environ.get("MAXSTEPS", 128))
+"""The most leapfrog steps in a trajectory."""
+N_MONITORED = 24
+"""How many training trials' predictions decide whether a fit has converged."""
+STORED_BYTES, MIN_STORED, MAX_STORED = 128 << 20, 200, 4000
+"""Stored weights are thinned to this size, but to between these numbers of draws."""
+
+
+@dataclass(frozen=True)
+class Chains:
+    """A fit's unthinned record. Sigmas are (n_chains, n_draws, ...) by name."""
+
+    run: Run
+    sigmas: dict[str, NDArray]
+
+
+class TestInputs(NamedTuple):
+    """The trials that a problem's posterior is to predict."""
+
+    X: NDArray
+    subjects: NDArray
+
+
+class Batch:
+    """The chains of problems that share a layout, ready to run."""
+
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        rank: int | None,
+        settings: Settings,
+        family: type[Likelihood],
+    ) -> None:
+        self.layout = problems[0].layout(settings, rank)
+        self.encodings = [problem.encoding(settings, rank) for problem in problems]
+        pairs = list(zip(self.encodings, problems, strict=True))
+        streams = Streams([problem.seed for problem in problems], torch.float32)
+        self.target = Target(
+            self.layout,
+            family,
+            settings.noise,
+            [encoding.trials(problem.X, problem.subjects) for encoding, problem in pairs],
+            [problem.target_scaling.apply(problem.targets) for problem in problems],
+            settings.schedule.n_chains,
+            streams,
+        )
+        self.target.start(streams)
+        self.kernel = Kernel(self.target.hierarchy, streams, MAX_STEPS)
+
+        tiles = self.target.tiles
+        n_monitored = min(N_MONITORED, tiles.n_tiles * tiles.length)
+        slots = torch.as_tensor(np.stack([_spread(s, n_monitored) for s in tiles.slots]))
+        self._monitored = (
+            torch.arange(len(problems))[:, None],
+            slots // tiles.length,
+            slice(None),
+            torch.arange(n_monitored) % self.layout.architecture.n_outputs,
+            slots % tiles.length,
+        )
+
+    def monitored(self) -> Tensor:
+        """The current predictions for some training trials, (n_fits, n_chains, n_monitored)."""
+        return self.target.likelihood.mean(self.target.outputs)[self._monitored].mT
+
+
+@torch.inference_mode()
+def sample(
+    problems: Sequence[Problem], settings: Settings, family: type[Likelihood]
+) -> list[tuple[Posterior, Chains]]:
+    """Each problem's stored draws and record."""
+    results = {}
+    for indices, rank in batches(problems, settings):
+        batch = Batch([problems[i] for i in indices], rank, settings, family)
+        affordable = STORED_BYTES // (4 * batch.layout.n_weights * len(problems))
+        n_stored = min(max(affordable, MIN_STORED), MAX_STORED)
+        for fit, result in _store_draws(batch, settings, family, n_stored):
+            results[indices[fit]] = result
+    return [results[index] for index in range(len(problems))]
+
+
+@torch.inference_mode()
+def predict_while_sampling(
+    problems: Sequence[Problem],
+    tests: Sequence[TestInputs],
+    settings: Settings,
+    family: type[Likelihood],
+) -> list[tuple[NDArray, bool]]:
+    """Each problem's mean test predictions (n_test, n_outputs), and whether it converged."""
+    results = {}
+    for indices, rank in batches(problems, settings):
+        batch = Batch([problems[i] for i in indices], rank, settings, family)
+        for fit, result in _sum_predictions(batch, settings, [tests[i] for i in indices]):
+            results[indices[fit]] = result
+    return [results[index] for index in range(len(problems))]
+
+
+def _store_draws(
+    batch: Batch, settings: Settings, family: type[Likelihood], n_stored: int
+) -> Iterator[tuple[int, tuple[Posterior, Chains]]]:
+    capacity = max(2, n_stored // settings.schedule.n_chains)
+    weights, sigmas = ThinnedSample(capacity), ThinnedSample(capacity)
+    traces = {name: Trace() for name in batch.target.sigmas() if _is_traced(name)}
+
+    def observe() -> Tensor:
+        weights.add(batch.target.slabs)
+        sigmas.add(current := batch.target.sigmas())
+        for name, trace in traces.items():
+            trace.add(current[name])
+        return batch.monitored()
+
+    for fit, record in run(batch.kernel, settings.schedule, observe):
+        posterior = Posterior(
+            batch.layout, family, batch.encodings[fit], weights.of(fit), sigmas.of(fit)
+        )
+        yield fit, (posterior, Chains(record, {name: t.of(fit) for name, t in traces.items()}))
+
+
+def _sum_predictions(
+    batch: Batch, settings: Settings, tests: Sequence[TestInputs]
+) -> Iterator[tuple[int, tuple[NDArray, bool]]]:
+    trials = [encoding.trials(*test) for encoding, test in zip(batch.encodings, tests, strict=True)]
+    tiles = Tiles(trials, torch.float32)
+    network = Network(batch.layout, tiles, batch.target.slabs)
+    total = torch.zeros_like(network.forward()[:, :, 0], dtype=torch.float64)
+
+    def observe() -> Tensor:
+        total.add_(batch.target.likelihood.mean(network.forward()).mean(2))
+        return batch.monitored()
+
+    for fit, record in run(batch.kernel, settings.schedule, observe):
+        mean = tiles.unpack(total, fit) / record.n_draws
+        yield fit, (batch.encodings[fit].target_scaling.undo(mean), record.converged)
+
+
+def _is_traced(name: str) -> bool:
+    """A sigma for every input of every subject or group is too much to keep unthinned."""
+    return not name.endswith("_per_input") or name.startswith("input_")
+
+
+def _spread(slots: NDArray, n: int) -> NDArray:
+    """`n` of the slots, evenly over the subjects' tiles; the first slot if there are none."""
+    if len(slots) == 0:
+        return np.zeros(n, dtype=np.int64)
+    return np.sort(slots)[np.linspace(0, len(slots) - 1, n).round().astype(int)]

@@ -1,0 +1,71 @@
+"""Known groups of subjects, nested to any depth."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bcimtl.errors import InputError, listing
+from bcimtl.models.subjects import for_one_subject, per_subject
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each subject's group labels: one row a subject, one column a depth, outermost first."""
+
+    table: pd.DataFrame
+
+    @classmethod
+    def read(cls, subject_groups: Any, ids: NDArray, codes: NDArray) -> Self:
+        """Read the `subject_groups` of `fit`, and refuse groups that do not nest."""
+        if subject_groups is None:
+            return cls(pd.DataFrame(index=ids))
+        table = per_subject(subject_groups, "subject_groups", ids, codes)
+        if (lacking := table.isna().any(axis=1)).any():
+            raise InputError(f"subject_groups lacks a group for subject {listing(ids[lacking])}.")
+        _check_nesting(table)
+        return cls(table)
+
+    @property
+    def levels(self) -> list[str]:
+        """The name of the level at each depth."""
+        return [f"group{depth + 1}" for depth in range(self.table.shape[1])]
+
+    def blocks(self) -> dict[str, NDArray]:
+        """For each level, the block of each subject."""
+        columns = (column for _, column in self.table.items())
+        return {
+            level: pd.factorize(column)[0]
+            for level, column in zip(self.levels, columns, strict=True)
+        }
+
+    def locate(self, subject_groups: Any, n_trials: int) -> dict[str, int]:
+        """The blocks of a new subject's groups. Groups that are new or not given are left out."""
+        if subject_groups is None:
+            return {}
+        if not self.levels:
+            raise InputError("adapt got subject_groups, but the model was fitted without any.")
+        row = for_one_subject(subject_groups, "subject_groups", n_trials, len(self.levels))
+        if set(row.columns) == set(self.table.columns):
+            row = row[self.table.columns]
+        table = pd.concat([self.table, row.set_axis(self.table.columns, axis=1)])
+        _check_nesting(table)
+        known = self.blocks()
+        blocks = {level: int(codes[-1]) for level, codes in Groups(table).blocks().items()}
+        return {level: block for level, block in blocks.items() if block in known[level]}
+
+
+def _check_nesting(table: pd.DataFrame) -> None:
+    for outer, inner in pairwise(range(table.shape[1])):
+        pairs = table.iloc[:, [outer, inner]].set_axis(["outer", "inner"], axis=1)
+        pairs = pairs.dropna(subset="inner").drop_duplicates()
+        if len(split := pairs[pairs.duplicated("inner")]):
+            label = split["inner"].iloc[0]
+            homes = np.asarray(pairs.loc[pairs["inner"] == label, "outer"])
+            raise InputError(
+                f"subject_groups do not nest: group {listing([label])} lies in {listing(homes)}. "
+                "List the outermost level first, and give inner groups labels of their own."
+            )

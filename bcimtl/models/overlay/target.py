@@ -1,0 +1,103 @@
+"""The overlay network as the sampler sees it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from bcimtl.models.overlay.layout import Layout
+from bcimtl.models.overlay.likelihoods import Gaussian, Likelihood
+from bcimtl.models.overlay.network import Network
+from bcimtl.models.overlay.priors import Prior
+from bcimtl.models.overlay.ridges import Ridges
+from bcimtl.models.overlay.sigmas import Sigmas
+from bcimtl.models.overlay.tiles import Tiles, Trials
+from bcimtl.sampling.hierarchy import Hierarchy
+from bcimtl.sampling.streams import Streams
+
+START_RANGE = 2.0
+"""Chains start from the prior, but not from far out in a heavy tail: |log factor| ≤ this."""
+
+
+class Target:
+    """A batch of fits that share a layout: a `Model` for the sampler, with its `hierarchy`.
+
+    To add a subject to a fitted model, `fixed` holds some levels' weights by slab key and
+    `known` holds sigmas by name, with one stored draw in each chain.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        family: type[Likelihood],
+        noise: Prior,
+        trials: Sequence[Trials],
+        targets: Sequence[NDArray],
+        n_chains: int,
+        streams: Streams,
+        fixed: Mapping[str, Tensor] | None = None,
+        known: Mapping[str, NDArray] | None = None,
+    ) -> None:
+        fixed, known, dtype = fixed or {}, known or {}, streams.dtype
+        frozen = {slab.level.name for slab in layout.slabs if slab.key in fixed}
+        sampled = replace(layout, levels=tuple(x for x in layout.levels if x.name not in frozen))
+        batch = (len(trials), n_chains)
+        self.weights = [torch.zeros(*batch, *s, dtype=dtype) for s in sampled.shapes.values()]
+        self.gradients = [torch.zeros_like(matrix) for matrix in self.weights]
+        self.slabs = {**fixed, **sampled.views(self.weights)}
+        self.tiles = Tiles(trials, dtype)
+        self._network = Network(
+            layout, self.tiles, self.slabs, sampled.views(self.gradients), frozenset(fixed)
+        )
+        self._ridges = Ridges(sampled, [fit.blocks for fit in trials])
+        packed = self.tiles.pack(targets)
+        self.likelihood = (
+            Gaussian(packed, self.tiles.present, noise, n_chains, known)
+            if family is Gaussian
+            else family(packed)
+        )
+        self._sigmas = Sigmas(dtype, known)
+        tree, grids = self._sigmas.for_weights(sampled)
+        self.hierarchy = Hierarchy(
+            self, tree, grids, torch.zeros(*batch, tree.n_factors, dtype=dtype)
+        )
+
+    def draw_prior(self, streams: Streams, within: float = torch.inf) -> None:
+        """Draw everything that is sampled from its prior, with log factors up to `within`."""
+        batch = self.hierarchy.position.shape[:2]
+        factors = self.hierarchy.tree.draw_prior(*batch, streams)
+        self.hierarchy.log_factors = factors.clamp_(-within, within)
+        self.hierarchy.draw_weights(streams)
+        if isinstance(self.likelihood, Gaussian):
+            self.likelihood.set_noise(self.likelihood.tree.draw_prior(*batch, streams))
+        self.outputs = self._network.forward()
+
+    def start(self, streams: Streams) -> None:
+        """Scatter the chains, with noise that covers their first residuals."""
+        self.draw_prior(streams, START_RANGE)
+        self.gibbs(self.hierarchy.precisions(), streams)
+
+    def sigmas(self) -> dict[str, Tensor]:
+        """The current sigmas by name, each (n_fits, n_chains, ...)."""
+        return self._sigmas.read(self.hierarchy.log_factors) | self.likelihood.sigmas()
+
+    def differentiate(self) -> None:
+        self.outputs = self._network.forward()
+        self._network.backward(self.likelihood.slopes(self.outputs))
+
+    def log_likelihood(self) -> Tensor:
+        return self.likelihood.log_terms(self.outputs).sum((1, 3, 4), dtype=torch.float64)
+
+    def probe_information(self, streams: Streams) -> None:
+        normals = streams.normal(*self.outputs.shape[1:])
+        self._network.backward(self.likelihood.probe(self.outputs, normals))
+
+    def gain(self) -> Tensor | float:
+        return self.likelihood.gain()
+
+    def gibbs(self, precisions: list[Tensor], streams: Streams) -> None:
+        self._ridges.move(self.slabs, precisions, streams)
+        if isinstance(self.likelihood, Gaussian):
+            self.likelihood.gibbs(self._network.forward(), streams)

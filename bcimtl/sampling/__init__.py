@@ -1,0 +1,1 @@
+"""Batched HMC with Gibbs updates. Tensors lead with (n_fits, n_chains)."""

@@ -1,0 +1,172 @@
+"""The joint density of Gaussian weights and their precisions, in coordinates that suit HMC.
+
+A weight w with prior precision τ, about which the data hold the information c, is moved as
+u = w·√(τ + c). That is Neal's step-size rule turned into a change of variables, so τ may move
+along the same trajectory. Where the data say little (c ≪ τ) it is the non-centred form, which
+has no funnel; where they say much it is the centred form, which has no ridge.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from bcimtl.sampling.precisions import PrecisionTree
+from bcimtl.sampling.streams import Streams
+
+
+class Model(Protocol):
+    """A likelihood over weight matrices that the sampler writes in place."""
+
+    weights: list[Tensor]  # each (n_fits, n_chains, n_targets, n_sources)
+    gradients: list[Tensor]
+
+    def differentiate(self) -> None:
+        """Fill `gradients` with those of the log likelihood."""
+
+    def log_likelihood(self) -> Tensor:
+        """The value where it was last differentiated, (n_fits, n_chains), in double precision."""
+
+    def probe_information(self, streams: Streams) -> None:
+        """Fill `gradients` with a draw whose mean square is the Fisher information per `gain`."""
+
+    def gain(self) -> Tensor | float:
+        """A factor on the information that stays fixed along a trajectory (a noise precision)."""
+
+    def gibbs(self, precisions: list[Tensor], streams: Streams) -> None:
+        """Make the model's own exact conditional updates."""
+
+
+class Hierarchy:
+    """A model's weights under a tree of precisions: a `Density` for HMC, with Gibbs updates.
+
+    Each weight matrix has a grid of leaves, (1, n_sources) or (n_targets, n_sources). The
+    tree's leaves are these grids, flattened and joined. Between trajectories the state is
+    `model.weights` and `log_factors`; `enter` and `leave` convert it to and from `position`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        tree: PrecisionTree,
+        grids: Sequence[tuple[int, int]],
+        log_factors: Tensor,
+    ) -> None:
+        self.model, self.tree, self.log_factors = model, tree, log_factors
+        self._grids = list(grids)
+        batch, new = log_factors.shape[:2], log_factors.new_zeros
+        shapes = [*(weights.shape[2:] for weights in model.weights), (tree.n_factors,)]
+        self.position = new(*batch, sum(map(prod, shapes)))
+        self.gradient = torch.zeros_like(self.position)
+        *self._units, self._factor_position = _split(self.position, shapes)
+        *self._unit_gradients, self._factor_gradient = _split(self.gradient, shapes)
+
+        # The metric, which warm-up learns.
+        self.information = new(batch[0], 1, tree.n_leaves)
+        self.factor_scales = 0.3 * tree.free.expand(batch[0], 1, -1)
+
+        self._curvature = self.information
+        self._scale, self._prior_share, self._work = new(3, *batch, tree.n_leaves)
+        self._scales = _split(self._scale, grids)
+        self._prior_shares = _split(self._prior_share, grids)
+        self._works = _split(self._work, grids)
+
+    def draw_weights(self, streams: Streams) -> None:
+        """Draw the weights from their prior, given the factors."""
+        for weights, precision in zip(self.model.weights, self.precisions(), strict=True):
+            torch.mul(streams.normal(*weights.shape[1:]), precision.rsqrt(), out=weights)
+
+    def precisions(self) -> list[Tensor]:
+        """The prior precisions, each broadcasting against its weight matrix."""
+        return _split(self.tree.log_precisions(self.log_factors).exp_(), self._grids)
+
+    def enter(self) -> None:
+        """Set `position` from the state, and differentiate there."""
+        self._curvature = self.information * self.model.gain()
+        self._update_scales()
+        for units, weights, scale in zip(
+            self._units, self.model.weights, self._scales, strict=True
+        ):
+            torch.div(weights, scale, out=units)
+        torch.div(self.log_factors, self.factor_scales.clamp(min=1e-9), out=self._factor_position)
+        self.differentiate()
+
+    def leave(self) -> None:
+        """Set the state from `position`."""
+        torch.mul(self._factor_position, self.factor_scales, out=self.log_factors)
+        self._update_scales()
+        for units, weights, scale in zip(
+            self._units, self.model.weights, self._scales, strict=True
+        ):
+            torch.mul(units, scale, out=weights)
+
+    def differentiate(self) -> None:
+        """Fill `gradient` at `position`.
+
+        With s = (τ + c)^-½ and r = τ s², the log density is L(s u) − r u²/2 + log(r)/2 for each
+        weight. Its derivative in u is g = s L′ − r u, and in log τ it is (1 − r − r u (g + u))/2.
+        """
+        self.leave()
+        self.model.differentiate()
+        for units, gradient, pull, scale, share, work in zip(
+            self._units,
+            self._unit_gradients,
+            self.model.gradients,
+            self._scales,
+            self._prior_shares,
+            self._works,
+            strict=True,
+        ):
+            torch.addcmul(pull.mul_(scale), share, units, value=-1, out=gradient)
+            _sum_to_grid(torch.add(gradient, units, out=pull).mul_(units), work)
+        counts, half_alphas = self.tree.counts, self.tree.half_alphas
+        by_leaf = torch.addcmul(counts, self._prior_share, self._work.add_(counts), value=-1)
+        by_factor = torch.addcmul(half_alphas, half_alphas, self.log_factors.exp(), value=-1)
+        by_factor.add_(self.tree.sum_leaves(by_leaf), alpha=0.5)
+        torch.mul(by_factor, self.factor_scales, out=self._factor_gradient)
+
+    def log_density(self) -> Tensor:
+        """The value where it was last differentiated, (n_fits, n_chains)."""
+        share = self._prior_share
+        by_leaf = self.tree.counts * share.log() - share * self.leaf_squares(self._units)
+        return (
+            self.model.log_likelihood()
+            + by_leaf.sum(-1, dtype=torch.float64) / 2
+            + self.tree.log_prior(self.log_factors)
+        )
+
+    def gibbs(self, streams: Streams) -> None:
+        """Update the precisions given the weights, then whatever the model can draw exactly."""
+        squares = self.leaf_squares(self.model.weights)
+        self.log_factors = self.tree.gibbs(self.log_factors, squares, streams)
+        self.model.gibbs(self.precisions(), streams)
+
+    def leaf_squares(self, matrices: Sequence[Tensor]) -> Tensor:
+        """Each leaf's sum of squares, (n_fits, n_chains, n_leaves), in a buffer that is reused."""
+        for matrix, work in zip(matrices, self._works, strict=True):
+            _sum_to_grid(matrix.square(), work)
+        return self._work
+
+    def factor_slopes(self) -> Tensor:
+        """The current gradient in the log factors themselves."""
+        return self._factor_gradient / self.factor_scales.clamp(min=1e-9)
+
+    def _update_scales(self) -> None:
+        precision = self.tree.log_precisions(self.log_factors).exp_()
+        torch.add(precision, self._curvature, out=self._scale)
+        torch.div(precision, self._scale, out=self._prior_share)
+        self._scale.rsqrt_()
+
+
+def _split(flat: Tensor, shapes: Sequence[Sequence[int]]) -> list[Tensor]:
+    parts = flat.split([prod(shape) for shape in shapes], dim=-1)
+    return [part.unflatten(-1, tuple(shape)) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _sum_to_grid(values: Tensor, out: Tensor) -> None:
+    if out.shape == values.shape:
+        out.copy_(values)
+    else:
+        torch.sum(values, dim=2, keepdim=True, out=out)

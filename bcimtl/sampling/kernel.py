@@ -1,0 +1,47 @@
+"""One iteration of the sampler: a trajectory, then the Gibbs updates."""
+
+import os
+import torch
+
+from bcimtl.sampling import hmc
+from bcimtl.sampling.hierarchy import Hierarchy
+from bcimtl.sampling.streams import Streams
+
+GOLDEN = (5**0.5 - 1) / 2
+JIT = float(os.environ.get("JIT", 0.5))
+
+
+class Kernel:
+    """A batch of chains, with a step size and a mean trajectory length for each fit.
+
+    After each `step`, the model holds the new draw and its outputs.
+    """
+
+    def __init__(self, hierarchy: Hierarchy, streams: Streams, max_steps: int) -> None:
+        self.hierarchy, self.streams, self.max_steps = hierarchy, streams, max_steps
+        n_fits = len(hierarchy.position)
+        self.step_size = torch.full((n_fits,), 0.1, dtype=torch.float64)
+        self.length = torch.full((n_fits,), 1.0, dtype=torch.float64)
+        self.running = torch.ones(n_fits, dtype=torch.bool)
+        self.n_gradients = torch.zeros(n_fits, dtype=torch.int64)
+        self._iteration = 0
+        hierarchy.enter()
+
+    def step(self) -> hmc.Transition:
+        """Advance every running fit by one draw."""
+        self._iteration += 1
+        # Lengths vary so that no direction resonates. All fits follow one fixed sequence, so
+        # their long trajectories coincide and few steps of the batch are wasted.
+        stretch = 0.25 + 0.75 * (self._iteration * GOLDEN % 1)
+        longest = (1.6 * self.length / self.step_size).clamp(max=self.max_steps)
+        n_steps = torch.where(self.running, (stretch * longest).ceil().long(), 1)
+        # An occasional small step frees a chain from a region stiffer than warm-up saw.
+        shrink = self.streams.uniform(self.hierarchy.position.shape[1]) ** JIT
+        result = hmc.transition(
+            self.hierarchy, self.step_size[:, None] * shrink, n_steps, self.streams
+        )
+        self.hierarchy.leave()
+        self.hierarchy.gibbs(self.streams)
+        self.hierarchy.enter()
+        self.n_gradients += n_steps + 1
+        return result

@@ -1,0 +1,35 @@
+"""One random stream for each fit of a batch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Streams:
+    """Random tensors of shape (n_fits, *shape), whose row i comes from seed i alone."""
+
+    def __init__(self, seeds: Sequence[np.random.SeedSequence], dtype: torch.dtype) -> None:
+        self._generators = [np.random.default_rng(seed) for seed in seeds]
+        self.dtype = dtype
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal draws."""
+        out = torch.empty(len(self._generators), *shape, dtype=self.dtype)
+        for generator, row in zip(self._generators, out.numpy(), strict=True):
+            generator.standard_normal(out=row, dtype=row.dtype)
+        return out
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Uniform draws in double precision, so that their logs reach far into the tail."""
+        out = np.empty((len(self._generators), *shape))
+        for generator, row in zip(self._generators, out, strict=True):
+            generator.random(out=row)
+        return torch.from_numpy(out)
+
+    def log_gamma(self, shapes: Tensor) -> Tensor:
+        """Logs of unit-rate Gamma draws with the given shapes, (n_fits, ...)."""
+        rows = zip(self._generators, shapes.numpy(), strict=True)
+        draws = np.stack([generator.standard_gamma(row) for generator, row in rows])
+        return torch.from_numpy(draws).clamp_(min=1e-30).log_().to(self.dtype)

@@ -1,0 +1,82 @@
+"""Warm-up: each fit learns its metric, step size and trajectory length from its own chains."""
+
+import os
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from bcimtl.sampling.kernel import Kernel
+
+TARGET_ACCEPTANCE = float(os.environ.get("ACC", 0.8))
+WINDOW_ENDS = (0.0, 0.05, 0.15, 0.35, 0.75)
+"""Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
+MIX = float(os.environ.get("MIX", 0.5))
+LEN = float(os.environ.get("LEN", 1.0))
+
+
+def warm_up(kernel: Kernel, n_iterations: int) -> None:
+    """Run `kernel` for `n_iterations` and leave it tuned."""
+    ends = sorted({round(share * n_iterations) for share in WINDOW_ENDS})
+    for start, end in pairwise(ends):
+        moments = _Moments(kernel)
+        for iteration in range(end - start):
+            _step_and_steer(kernel, iteration)
+            if iteration >= (end - start) // 4:
+                moments.add()
+        moments.tune()
+    log_steps = [_step_and_steer(kernel, i) for i in range(n_iterations - ends[-1])]
+    if log_steps:
+        kernel.step_size = torch.stack(log_steps[len(log_steps) // 3 :]).mean(0).exp()
+
+
+def _step_and_steer(kernel: Kernel, iteration: int) -> Tensor:
+    """One iteration, then a Robbins–Monro correction; returns the new log step sizes."""
+    excess = kernel.step().acceptance.mean(1) - TARGET_ACCEPTANCE
+    log_step = (kernel.step_size.log() + 1.5 * excess / (iteration + 1) ** 0.6).clamp(-12, 0)
+    kernel.step_size = log_step.exp()
+    return log_step
+
+
+class _Moments:
+    """Averages over one window's iterations and each fit's chains."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._sums: dict[str, Tensor] = {}
+        self._n = 0
+
+    def add(self) -> None:
+        hierarchy = self._kernel.hierarchy
+        model, counts = hierarchy.model, hierarchy.tree.counts
+        model.probe_information(self._kernel.streams)
+        logs = hierarchy.log_factors.double()
+        information = hierarchy.leaf_squares(model.gradients) / counts
+        values = {
+            "information": information,
+            "log_spread": (hierarchy.leaf_squares(model.weights) / hierarchy._scale**2).log()
+            - counts.log(),
+            "log_factor": logs,
+            "log_factor²": logs**2,
+            "slope²": hierarchy.factor_slopes() ** 2,
+        }
+        self._n += 1
+        for name, value in values.items():
+            self._sums[name] = self._sums.get(name, 0) + value.double().mean(1, keepdim=True)
+
+    def tune(self) -> None:
+        kernel, hierarchy = self._kernel, self._kernel.hierarchy
+        tree, dtype = hierarchy.tree, hierarchy.position.dtype
+        mean = {name: total / self._n for name, total in self._sums.items()}
+        stiffness = mean["slope²"].clamp(min=tree.half_alphas)
+        variance = (mean["log_factor²"] - mean["log_factor"] ** 2).clamp(min=1 / stiffness)
+        scales = stiffness ** (-0.5 * (1 - MIX)) * variance ** (0.5 * MIX)
+        hierarchy.information = mean["information"].to(dtype)
+        hierarchy.factor_scales = (scales * tree.free).to(dtype)
+        widest = (variance.sqrt() / scales * tree.free).amax(dim=(1, 2)).clamp(min=1)
+        kernel.spread = (mean["log_spread"] / 2).exp()
+        kernel.widest = widest
+        kernel.length = LEN * torch.pi / 2 * widest
+        if "TT" in os.environ:
+            kernel.length = torch.full_like(widest, float(os.environ["TT"]))
+        hierarchy.enter()
