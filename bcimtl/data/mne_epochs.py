@@ -1,0 +1,45 @@
+"""Trials from `mne.Epochs` that a user has prepared."""
+
+from collections.abc import Sequence
+
+import mne
+import numpy as np
+
+from bcimtl.data.channels import pick_channels
+from bcimtl.data.epoching import filter_reach
+from bcimtl.data.trials import Signals, Trials, trial_table
+
+
+def signals_of(epochs: mne.BaseEpochs, channels: Sequence[str] | None = None) -> Signals:
+    """The given channels of `epochs`, or else their good EEG channels."""
+    picks, ch_names = pick_channels(epochs.info, channels)
+    data = epochs.get_data(picks, verbose="error")
+    return Signals(data, epochs.info["sfreq"], ch_names, epochs.tmin)
+
+
+def trials_of(
+    epochs: mne.BaseEpochs, name: str, channels: Sequence[str] | None, reach: float | None
+) -> Trials:
+    """Trials labelled by event name; `name` is their recording and, by default, their run."""
+    if not epochs.preload:
+        epochs = epochs.copy().drop_bad(verbose="error")
+    signals = signals_of(epochs, channels)
+    if reach is None:
+        high, low, sfreq = epochs.info["highpass"], epochs.info["lowpass"], signals.sfreq
+        reach = filter_reach(sfreq, high or None, low if low < sfreq / 2 else None)
+    # Events keep counting samples at the recording's rate after epochs are resampled.
+    onsets = epochs.events[:, 0] / epochs._raw_sfreq
+    if np.array_equal(epochs.events[:, 0], epochs.selection):
+        onsets[:] = np.nan  # an EpochsArray without events only numbers its trials
+    event_names = {code: event for event, code in epochs.event_id.items()}
+    metadata = {} if epochs.metadata is None else epochs.metadata
+    table = trial_table(
+        len(epochs),
+        [event_names[code] for code in epochs.events[:, 2]],
+        runs=metadata.get("run", name),
+        sessions=metadata.get("session", "1"),
+        recordings=name,
+        start=onsets + epochs.tmin - reach,
+        stop=onsets + epochs.tmax + reach,
+    )
+    return Trials(signals.data, signals.sfreq, signals.ch_names, signals.tmin, table)

@@ -1,0 +1,75 @@
+"""PhysioNet's motor movement and imagery set, fetched and cached by MNE."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from mne.datasets import eegbci
+
+from bcimtl.data.cohort import Cohort
+from bcimtl.data.epoching import Epoching, Recording, epoch_subject
+from bcimtl.data.reading import read_recording
+from bcimtl.data.trials import Trials
+from bcimtl.errors import InputError
+
+MOTOR_CHANNELS = [
+    row + column for row in ("FC", "C", "CP") for column in ("5", "3", "1", "z", "2", "4", "6")
+]
+MOTOR_EPOCHING = Epoching(channels=MOTOR_CHANNELS, l_freq=8, h_freq=30, tmin=0.5, tmax=3.5)
+
+_SFREQ = 160.0  # a few subjects were recorded at 128 Hz
+# T1 and T2 mean other things in other runs.
+_EVENTS = {
+    run: events
+    for runs, events in {
+        (3, 7, 11): {"T1": "left fist moved", "T2": "right fist moved"},
+        (4, 8, 12): {"T1": "left fist", "T2": "right fist"},
+        (5, 9, 13): {"T1": "both fists moved", "T2": "both feet moved"},
+        (6, 10, 14): {"T1": "both fists", "T2": "both feet"},
+    }.items()
+    for run in runs
+}
+
+
+def load_physionet(
+    subjects: Sequence[int],
+    runs: Sequence[int] = (4, 8, 12),
+    epoching: Epoching = MOTOR_EPOCHING,
+    path: Path | None = None,
+) -> Cohort:
+    """Subjects 1 to 109; by default, imagined left and right fists over the motor cortex.
+
+    Missing files are downloaded when a subject is loaded, to `path` or else to MNE's data folder
+    (`MNE_DATASETS_EEGBCI_PATH`).
+    """
+    _check_numbers("subjects", subjects, 1, 109)
+    _check_numbers("runs", runs, 3, 14)
+    epoching = epoching.model_copy(update={"sfreq": epoching.sfreq or _SFREQ})
+
+    def recordings(subject: int) -> Iterator[Recording]:
+        for run in sorted(runs):
+            try:
+                (file,) = eegbci.load_data(
+                    subject, run, path=path, update_path=False, verbose="error"
+                )
+            except (OSError, ValueError) as error:  # no connection, folder or matching checksum
+                raise InputError(
+                    f"Run {run} is not in MNE's data folder (MNE_DATASETS_EEGBCI_PATH) and could "
+                    f"not be downloaded: {error}"
+                ) from error
+            raw, remarks = read_recording(file)
+            yield Recording(raw, file.name, _EVENTS[run], run=str(run), notes=remarks)
+
+    def load(subject: int) -> Trials:
+        return epoch_subject(recordings(subject), epoching)
+
+    notes = ["PhysioNet's subject 89 is reported to be mislabelled."] if 89 in subjects else []
+    return Cohort({subject: partial(load, subject) for subject in subjects}, notes=notes)
+
+
+def _check_numbers(name: str, numbers: Sequence[int], first: int, last: int) -> None:
+    valid = set(numbers) & set(range(first, last + 1))
+    if not valid or len(valid) < len(numbers):
+        raise InputError(
+            f"PhysioNet's {name} are distinct numbers from {first} to {last}, not {list(numbers)}."
+        )

@@ -1,0 +1,147 @@
+"""One subject's epochs, with their labels and where each came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from bcimtl.data.channels import find_channels
+from bcimtl.errors import InputError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """Finite epochs, at any amplitude scale, and their axes."""
+
+    data: NDArray  # (n_trials, n_channels, n_times)
+    sfreq: float  # Hz
+    ch_names: Sequence[str]
+    tmin: float  # seconds from the event to the first sample
+
+    def __post_init__(self) -> None:
+        check_epoch_shape(self.data)
+        if len(self.ch_names) != self.data.shape[1]:
+            raise InputError(
+                f"There are {len(self.ch_names)} channel names for {self.data.shape[1]} channels."
+            )
+        if not 0 < self.sfreq < np.inf:
+            raise InputError(f"sfreq must be above 0 Hz, not {self.sfreq}.")
+        if not np.isfinite(self.data).all():
+            trial, channel, _ = np.argwhere(~np.isfinite(self.data))[0]
+            raise InputError(
+                f"Trial {trial + 1} has NaN or infinite values in channel "
+                f"{self.ch_names[channel]!r}."
+            )
+
+    def pick(self, ch_names: Sequence[str]) -> Self:
+        """These channels, in this order and spelling."""
+        if list(ch_names) == list(self.ch_names):
+            return self
+        picks = find_channels(ch_names, self.ch_names)
+        return replace(self, data=self.data[:, picks], ch_names=list(ch_names))
+
+    def sample_at(self, time: float) -> int:
+        """The index of the sample nearest to `time`, in seconds from the event."""
+        index = round((time - self.tmin) * self.sfreq)
+        if not 0 <= index < self.data.shape[2]:
+            tmax = self.tmin + (self.data.shape[2] - 1) / self.sfreq
+            raise InputError(f"{time:g} s is outside the epochs, {self.tmin:g} to {tmax:g} s.")
+        return index
+
+    def like(self, first: "Signals") -> Self:
+        """The same epochs with the channel order of `first`; other differences are refused."""
+        if not np.isclose(self.sfreq, first.sfreq, rtol=1e-6):
+            raise InputError(
+                f"The sampling rate is {self.sfreq:g} Hz here but {first.sfreq:g} Hz before. "
+                "Set sfreq to resample."
+            )
+        n_times, expected = self.data.shape[2], first.data.shape[2]
+        if n_times != expected or abs(self.tmin - first.tmin) * self.sfreq > 0.5:
+            raise InputError(
+                f"Epochs have {n_times} samples from {self.tmin:g} s here but {expected} from "
+                f"{first.tmin:g} s before."
+            )
+        if len(self.ch_names) != len(first.ch_names):
+            raise InputError(
+                f"There are {len(self.ch_names)} channels here but {len(first.ch_names)} before "
+                f"(compare {listing(sorted({*self.ch_names} ^ {*first.ch_names}))}). "
+                "Set channels to those that all recordings have."
+            )
+        return self.pick(first.ch_names)
+
+    def axes(self) -> "Signals":
+        """The rate, channels and times without the trials, to compare later epochs with."""
+        return Signals(self.data[:0].copy(), self.sfreq, self.ch_names, self.tmin)
+
+
+@dataclass(frozen=True, eq=False)
+class Trials(Signals):
+    """A subject's epochs in the order of recording, and a `trial_table` that describes them."""
+
+    table: pd.DataFrame
+    notes: tuple[str, ...] = ()  # what was left out or changed on the way, for the report
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.table) != len(self.data):
+            raise InputError(f"There are {len(self.table)} labels for {len(self.data)} trials.")
+        if not len(self.data):
+            raise InputError("There are no trials.")
+
+
+def trial_table(
+    n_trials: int,
+    labels: ArrayLike,
+    *,
+    runs: ArrayLike = "1",
+    sessions: ArrayLike = "1",
+    recordings: ArrayLike = "1",
+    start: ArrayLike = np.nan,
+    stop: ArrayLike = np.nan,
+) -> pd.DataFrame:
+    """One row a trial: `label`, `session`, `run` and `recording` as text, `start` and `stop`.
+
+    Runs nest in sessions. A recording is one continuous signal; `start` and `stop` (seconds, NaN
+    if unknown) bound the part of it that an epoch was computed from, the filters' reach included.
+    """
+    named = {"label": labels, "session": sessions, "run": runs, "recording": recordings}
+    columns = {name: text_per_trial(values, name, n_trials) for name, values in named.items()}
+    return pd.DataFrame(columns).assign(start=start, stop=stop)
+
+
+def text_per_trial(values: ArrayLike, name: str, n_trials: int) -> NDArray[np.str_]:
+    """Ids as text (n_trials,), from one for all trials or one for each."""
+    ids = np.asarray(values, dtype=object)
+    if ids.ndim and ids.shape != (n_trials,):
+        raise InputError(f"There are {n_trials} trials, but the {name}s have shape {ids.shape}.")
+    ids = np.broadcast_to(ids, n_trials)
+    if (missing := pd.isna(ids)).any():
+        raise InputError(f"Trial {listing(np.flatnonzero(missing) + 1)} has no {name}.")
+    return ids.astype(str)
+
+
+def check_epoch_shape(data: NDArray) -> None:
+    """Refuse an array that cannot be epochs."""
+    if data.ndim != 3 or 0 in data.shape[1:]:
+        raise InputError(
+            f"Epochs must have shape (n_trials, n_channels, n_times), not {data.shape}."
+        )
+
+
+def join_trials(parts: Sequence[Trials]) -> Trials:
+    """The recordings of one subject, in the given order, as one set of trials."""
+    first, arrays = parts[0], []
+    for part in parts:
+        try:
+            arrays.append(part.like(first).data)
+        except InputError as error:
+            raise InputError(f"Recording {part.table['recording'].iloc[0]}: {error}") from None
+    return replace(
+        first,
+        data=np.concatenate(arrays),
+        table=pd.concat([part.table for part in parts], ignore_index=True),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+    )

@@ -1,0 +1,129 @@
+"""The two stages that every feature has."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal, Self
+
+import mne
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bcimtl.data.mne_epochs import signals_of
+from bcimtl.data.trials import Signals, check_epoch_shape, text_per_trial
+from bcimtl.errors import InputError, listing
+
+AXES = ("sfreq", "ch_names", "tmin")
+"""The parameters that describe an array of epochs; MNE objects and trials bring their own."""
+
+
+class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
+    """Turns epochs into (n_trials, n_features), in two stages.
+
+    `reduce` treats each trial alone and learns nothing, so a study runs it once and releases the
+    epochs. `fit_reduced` learns each subject's reference from training trials, and
+    `transform_reduced` expresses trials relative to it. `fit` and `transform` do both stages.
+
+    X is `mne.Epochs`, a list of them, `Trials`, or an array (n_trials, n_channels, n_times).
+    """
+
+    __metadata_request__fit: ClassVar = {"subjects": True}
+    __metadata_request__transform: ClassVar = {"subjects": True}
+
+    standardize: ClassVar[bool | Literal["together"]] = True
+    """The scaling that suits these features, as the models' setting of that name."""
+    caution: ClassVar[str | None] = None
+    """What a reader of the results should know about these features."""
+
+    def fit(self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None) -> Self:
+        """Learn each subject's reference. Labels are not used."""
+        self._fit(X, subjects)
+        return self
+
+    def fit_transform(
+        self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None
+    ) -> NDArray:
+        """Learn each subject's reference, and return these trials' features."""
+        return self.transform_reduced(self._fit(X, subjects), subjects)
+
+    def transform(self, X: Any, subjects: ArrayLike | None = None) -> NDArray:
+        """Features (n_trials, n_features) of subjects that `fit` has seen."""
+        check_is_fitted(self, "axes_")
+        return self.transform_reduced(self.reduce(self._signals(X).like(self.axes_)), subjects)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray:
+        """The name of each column, (n_features,)."""
+        check_is_fitted(self, "axes_")
+        return np.array(self.feature_names(list(self.axes_.ch_names)), dtype=object)
+
+    @abstractmethod
+    def reduce(self, signals: Signals) -> NDArray:
+        """A summary of each trial, (n_trials, ...), that depends on no other trial."""
+
+    @abstractmethod
+    def feature_names(self, ch_names: list[str]) -> list[str]:
+        """The name of each feature, for epochs with these channels."""
+
+    def fit_reduced(self, reduced: NDArray, subjects: ArrayLike | None = None) -> Self:
+        """Learn each subject's reference from the summaries of their training trials."""
+        groups = _rows_by_subject("subject" if subjects is None else subjects, len(reduced))
+        self.references_ = {s: self._reference(reduced[rows]) for s, rows in groups.items()}
+        return self
+
+    def transform_reduced(self, reduced: NDArray, subjects: ArrayLike | None = None) -> NDArray:
+        """Features (n_trials, n_features), from the summaries."""
+        if subjects is None and len(self.references_) > 1:
+            raise InputError(
+                f"These features were fitted on {len(self.references_)} subjects, so pass "
+                "subjects= to say whose trials these are."
+            )
+        ids = next(iter(self.references_)) if subjects is None else subjects
+        groups = _rows_by_subject(ids, len(reduced))
+        if unknown := [subject for subject in groups if subject not in self.references_]:
+            raise InputError(
+                f"Unknown subject {listing(unknown)}. For a new person, fit a clone of these "
+                "features on their calibration trials."
+            )
+        parts = [self._recentre(reduced[rows], self.references_[s]) for s, rows in groups.items()]
+        return np.concatenate(parts)[np.argsort(np.concatenate(list(groups.values())))]
+
+    @abstractmethod
+    def _reference(self, reduced: NDArray) -> Any:
+        """What to remember of one subject's training trials."""
+
+    @abstractmethod
+    def _recentre(self, reduced: NDArray, reference: Any) -> NDArray:
+        """One subject's features (n_trials, n_features)."""
+
+    def _fit(self, X: Any, subjects: ArrayLike | None) -> NDArray:
+        signals = self._signals(X)
+        reduced = self.reduce(signals)
+        self.fit_reduced(reduced, subjects)
+        self.axes_ = signals.axes()
+        return reduced
+
+    def _signals(self, X: Any) -> Signals:
+        if isinstance(X, Signals):
+            return X
+        if isinstance(X, mne.BaseEpochs):
+            return signals_of(X)
+        if isinstance(X, list | tuple) and X and isinstance(X[0], mne.BaseEpochs):
+            first, *others = map(signals_of, X)
+            data = np.concatenate([first.data, *(other.like(first).data for other in others)])
+            return Signals(data, first.sfreq, first.ch_names, first.tmin)
+        data = np.asarray(X, dtype=float)
+        check_epoch_shape(data)
+        given = {name: value for name, value in self.get_params().items() if name in AXES}
+        if unset := [name for name, value in given.items() if value is None]:
+            raise InputError(f"For an array, give {type(self).__name__} {listing(unset)}.")
+        # A feature that has no such parameter does not depend on that axis.
+        names = given.get("ch_names", [f"ch{i + 1}" for i in range(data.shape[1])])
+        return Signals(data, given.get("sfreq", 1.0), list(names), given.get("tmin", 0.0))
+
+
+def _rows_by_subject(subjects: ArrayLike, n_trials: int) -> dict[str, NDArray[np.intp]]:
+    if not n_trials:
+        raise InputError("There are no trials.")
+    ids = text_per_trial(subjects, "subject", n_trials)
+    return pd.Series(ids).groupby(ids).indices

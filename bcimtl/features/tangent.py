@@ -1,0 +1,43 @@
+"""Spatial covariances in the tangent space at each subject's own mean."""
+
+import numpy as np
+from numpy.typing import NDArray
+from pyriemann.geometry.covariance import covariances
+from pyriemann.geometry.mean import mean_riemann
+from pyriemann.geometry.tangentspace import tangent_space
+
+from bcimtl.data.trials import Signals
+from bcimtl.features.base import EpochFeatures
+
+_FLOOR = 1e-10  # of the subject's mean channel power; matters only if a whole trial is flat
+
+
+class TangentSpace(EpochFeatures):
+    """n_channels·(n_channels + 1)/2 features from epochs that are already band-pass filtered.
+
+    Covariances are shrunk by OAS, which needs no tuning, follows the amplitude scale, and stays
+    positive definite with a flat channel or an average reference. Each is whitened by the
+    Riemannian mean of its subject's training trials and mapped to the tangent space.
+    """
+
+    standardize = "together"  # lengths of tangent vectors are Riemannian distances
+
+    def reduce(self, signals: Signals) -> NDArray:
+        """Covariances, (n_trials, n_channels, n_channels)."""
+        return covariances(signals.data, estimator="oas")
+
+    def feature_names(self, ch_names: list[str]) -> list[str]:
+        """Channel pairs, along the rows of the upper triangle."""
+        return [f"{a}×{b}" for row, a in enumerate(ch_names) for b in ch_names[row:]]
+
+    def _reference(self, reduced: NDArray) -> tuple[float, NDArray]:
+        power = float(np.diagonal(reduced, axis1=1, axis2=2).mean()) or 1.0
+        return power, mean_riemann(_unitless(reduced, power))
+
+    def _recentre(self, reduced: NDArray, reference: tuple[float, NDArray]) -> NDArray:
+        power, mean = reference
+        return tangent_space(_unitless(reduced, power), mean)
+
+
+def _unitless(covs: NDArray, power: float) -> NDArray:
+    return covs / power + _FLOOR * np.eye(covs.shape[-1])

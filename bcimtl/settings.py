@@ -1,0 +1,70 @@
+"""Groups of settings, checked alike whether they come from a study file or from Python."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from bcimtl.errors import InputError, suggest
+
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+"""Marks a keyword that may be typed in any letter case."""
+
+Names = Annotated[
+    list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
+
+
+class Settings(BaseModel):
+    """Named values. An unknown name or an unfit value raises `InputError`."""
+
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, extra="forbid"
+    )
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InputError(_explain(error)) from None
+
+    @classmethod
+    def of(cls, values: Self | Mapping[str, Any]) -> Self:
+        """These settings, from a mapping or as they are."""
+        if isinstance(values, cls):
+            return values
+        if not isinstance(values, Mapping):
+            raise InputError(f"Expected a table of settings, not {values!r}.")
+        return cls(**values)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _match_names(cls, values: Any) -> Any:
+        return match_names(values, cls.model_fields) if isinstance(values, Mapping) else values
+
+
+def match_names(values: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
+    """`values` under their `known` names, which may have been typed in any letter case."""
+    known = list(known)
+    matched = {}
+    for typed, value in values.items():
+        name = typed.strip().lower()
+        if name not in known:
+            hint = suggest(name, known) if known else "There are none to set here."
+            raise InputError(f"Unknown setting {typed!r}. {hint}")
+        if name in matched:
+            raise InputError(f"{name} is set twice.")
+        matched[name] = value
+    return matched
+
+
+def _explain(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    name = problem["loc"][0] if problem["loc"] else None
+    if problem["type"] == "value_error":
+        cause = str(problem["ctx"]["error"])
+        return cause if name is None else f"{name}: {cause}"
+    if problem["type"] == "missing":
+        return f"{name} is missing." if len(problem["loc"]) == 1 else f"{name} needs more values."
+    expected = problem["msg"].replace("Input should", "should")
+    return f"{name}: {expected[0].lower()}{expected[1:]} (got {problem['input']!r})."
