@@ -7,6 +7,11 @@ __version__ = "0.1.0"
 
 # Imported on first use: Torch, MNE and scikit-learn take seconds to load.
 _HOMES = {
+    "Cohort": "bcimtl.data",
+    "Epoching": "bcimtl.data",
+    "read_study": "bcimtl.evaluation.study_file",
+    "run_study": "bcimtl.evaluation.runner",
+    "simulate_cohort": "bcimtl.data",
     "InputError": "bcimtl.errors",
     "OverlayClassifier": "bcimtl.models.overlay",
     "OverlayRegressor": "bcimtl.models.overlay",
