@@ -66,7 +66,7 @@ def plot_subjects(study: StudyResult) -> Figure:
             rows = at_size[at_size["model"] == model]
             faces = np.where(rows["converged"], colour, "white")
             axes.scatter(
-                100 * rows["accuracy"], y + 0.6 * shift, 18, faces, marker, edgecolors=colour
+                100 * rows["accuracy"], y + 0.6 * shift, 18, faces, marker=marker, edgecolors=colour
             )
         axes.set(title=f"{size} per class", xlabel="Accuracy (%)")
         axes.tick_params(labelbottom=True, labeltop=len(subjects) > 25)

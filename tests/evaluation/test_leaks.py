@@ -1,0 +1,84 @@
+"""Change a fold's test trials in the raw recording, and the model's training input must stay."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from bcimtl import Cohort, Epoching, run_study
+from bcimtl.data import Simulation
+from bcimtl.features import ARCoefficients, BandPower, BurgPower, SlowPotentials, TangentSpace
+
+SITE = {"channel": "E1", "start": 0.1, "stop": 0.9}
+FEATURES = [
+    TangentSpace(),
+    BandPower(),
+    ARCoefficients(2),
+    SlowPotentials([SITE]),
+    BurgPower([SITE | {"frequency": 10}], order=2),
+]
+SWAP = {"class 1": "class 2", "class 2": "class 1"}
+
+
+def second_fold(spy, raws, epoching, **protocol):
+    cohort = Cohort.from_raws(raws, list(SWAP), epoching)
+    study = run_study(cohort, FEATURES, {"spy": spy}, n_jobs=1, n_per_class=[2, "all"], **protocol)
+    return [folds[1] for folds in spy.batches], study
+
+
+def assert_same_training(before, after):
+    for old, new in zip(before, after, strict=True):
+        assert_allclose(new.X, old.X, atol=1e-8)
+        assert np.array_equal(new.y, old.y)
+        assert new.seed == old.seed
+        assert np.abs(new.X_test - old.X_test).max() > 1
+
+
+def spoil(raw, start, stop, tmax=0):
+    """Bury the trials that begin from `start` to `stop` in noise, and swap their labels."""
+    inside = (raw.times >= start) & (raw.times <= stop + tmax)
+    rng = np.random.default_rng(1)
+    raw.apply_function(lambda x: x + inside * rng.normal(0, 1e-3, len(x)))
+    events = raw.annotations
+    for index in np.flatnonzero((events.onset >= start) & (events.onset <= stop)):
+        events.description[index] = SWAP[events.description[index]]
+
+
+@pytest.mark.parametrize("windows", [{}, {"window": 1.0}])
+def test_a_test_run_never_reaches_training(make_spy, windows):
+    simulation = Simulation(n_trials=3, n_channels=3)
+    raws = {s: [simulation.raw(s, run) for run in (1, 2, 3)] for s in (1, 2)}
+    epoching = Epoching(l_freq=1, h_freq=30, tmax=2)
+    before, _ = second_fold(make_spy(), raws, epoching, **windows)
+    for runs in raws.values():
+        spoil(runs[1], 0, np.inf)
+    after, _ = second_fold(make_spy(), raws, epoching, **windows)
+    assert_same_training(before, after)
+
+
+@pytest.mark.parametrize(
+    "epoching",
+    [
+        Epoching(l_freq=0.5, h_freq=30, tmax=2),  # the filter reaches the neighbouring trials
+        Epoching(tmax=3),  # neighbours share exactly one sample
+        Epoching(sfreq=100, tmax=2.97),  # only resampling reaches them
+    ],
+)
+def test_a_test_block_never_reaches_training(make_spy, epoching):
+    raws = {1: Simulation(n_trials=15, n_channels=3).raw(1, 1)}
+    protocol = {"split_by": "block", "folds": 3, "window": 1.0}
+    before, study = second_fold(make_spy(), raws, epoching, **protocol)
+    tested = study.predictions.query("fold == 2")["trial"].to_numpy()
+    onsets = raws[1].annotations.onset[tested - 1]
+    spoil(raws[1], onsets.min(), onsets.max(), epoching.tmax)
+    after, _ = second_fold(make_spy(), raws, epoching, **protocol)
+    assert_same_training(before, after)
+    assert "share samples with a test trial" in study.notes[-1]
+
+
+def test_overlapping_windows_of_noise_score_at_chance(make_spy):
+    cohort = Simulation(n_subjects=1, n_trials=40, n_channels=8, effect=0).cohort()
+    study = run_study(
+        cohort, models={"spy": make_spy()}, n_jobs=1, window=1.8, step=0.05, score_by="window"
+    )
+    (row,) = study.results.itertuples()
+    assert row.accuracy_low < 0.5 < row.accuracy_high

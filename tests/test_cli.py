@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from bcimtl.cli import app
+from bcimtl.evaluation import study_file
+
+QUICK = "\nn_warmup = 10\nn_draws = 10\n"
+
+
+def test_the_demo_writes_a_row_for_each_subject_model_and_size(tmp_path, monkeypatch):
+    short = tmp_path / "demo.toml"
+    short.write_text(study_file.DEMO.read_text() + QUICK)
+    monkeypatch.setattr(study_file, "DEMO", short)
+    monkeypatch.chdir(tmp_path)
+    outcome = CliRunner().invoke(app, ["demo", "--jobs", "1"], catch_exceptions=False)
+    assert outcome.exit_code == 0
+    assert "mtl − stl" in outcome.stdout
+    results = pd.read_csv("results/demo/results.csv")
+    assert {"n_test", "accuracy", "log_loss", "converged"} <= set(results)
+    assert results["model"].unique().tolist() == ["stl", "pooled", "mtl"]
+    assert len(results) == results[["subject", "model", "n_per_class"]].nunique().prod()
+    assert "Learning curves" in (tmp_path / "results/demo/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "No such file"),
+        ('[data]\nsource = "simulated"\nn_subject = 2', "Did you mean 'n_subjects'?"),
+        ('[data]\nsource = "simulated"\n[epochs]\nchannels = ["C3"]\ntmax = 1', "channel 'C3'"),
+    ],
+)
+def test_bad_input_gives_one_message_and_no_outputs(tmp_path, text, cause):
+    if text:
+        (tmp_path / "study.toml").write_text(text)
+    arguments = ["run", str(tmp_path / "study.toml"), "--out", str(tmp_path / "out")]
+    outcome = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert outcome.exit_code == 1
+    assert cause in outcome.stderr.splitlines()[-1]
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_loads_no_scientific_library():
+    code = "import sys, bcimtl.cli; print(*{'numpy', 'mne', 'torch'} & set(sys.modules), end='')"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b""
