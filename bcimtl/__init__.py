@@ -15,6 +15,10 @@ _HOMES = {
     "InputError": "bcimtl.errors",
     "OverlayClassifier": "bcimtl.models.overlay",
     "OverlayRegressor": "bcimtl.models.overlay",
+    "RandomCoefficientsClassifier": "bcimtl.models.mixture",
+    "RandomCoefficientsRegressor": "bcimtl.models.mixture",
+    "SubspaceMixtureClassifier": "bcimtl.models.mixture",
+    "SubspaceMixtureRegressor": "bcimtl.models.mixture",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,164 @@
+"""Variational EM for a given set of components."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.models.mixture.component import Component, Problem
+from bcimtl.models.mixture.gates import Gate
+from bcimtl.models.mixture.likelihoods import Gaussian
+from bcimtl.models.mixture.variances import SMALLEST, Variances
+
+NEGLIGIBLE = 20.0  # a component this many nats behind a subject's best stops tracking it
+PATIENCE = 5  # sweeps without a rise before the ascent ends
+
+
+@dataclass(frozen=True)
+class State:
+    """A fit in progress."""
+
+    components: tuple[Component, ...]
+    variances: Variances
+    shares: NDArray  # (n_subjects, n_components); a row's remainder is its outlier probability
+    gate: Gate | None = None
+    objective: float = -np.inf
+
+
+@dataclass(frozen=True)
+class Ascent:
+    """The best state reached, and the objective after each iteration on the way."""
+
+    state: State
+    objectives: list[float]
+    converged: bool
+
+
+@dataclass(frozen=True)
+class EM:
+    """The updates of one problem."""
+
+    problem: Problem
+    gate_inputs: NDArray  # (n_subjects, n_inputs)
+    concentration: float | None = None
+    outlier_rate: float = 0.0
+    alone: NDArray | float = -np.inf  # (n_subjects,) log of outlier rate times lone evidence
+
+    def sweep(
+        self, state: State, only: Collection[int] | None = None, settling: bool = False
+    ) -> State:
+        """Update the components (all, or `only` some), the gate and the responsibilities.
+
+        While `settling`, new components keep their members and their factors.
+        """
+        components = [
+            component.updated(self.problem, state.variances, state.shares[:, index], not settling)
+            if only is None or index in only
+            else component
+            for index, component in enumerate(state.components)
+        ]
+        if settling:
+            return State(tuple(components), state.variances, state.shares)
+        gate = Gate.fit(state.shares, self.gate_inputs, self.concentration)
+        joint = np.column_stack([component.log_evidence for component in components])
+        joint += gate.expected_log + np.log1p(-self.outlier_rate)
+        total = np.logaddexp(np.logaddexp.reduce(joint, axis=1), self.alone)
+        objective = total.sum() - gate.cost
+        if self.problem.priors:
+            objective += state.variances.log_prior()
+            objective -= sum(component.subspace.cost() for component in components)
+        behind = joint.max(axis=1, keepdims=True) - joint
+        tracking = tuple(
+            _tracking(new, old, gap)
+            for new, old, gap in zip(components, state.components, behind.T, strict=True)
+        )
+        shares = np.where(behind < NEGLIGIBLE, np.exp(joint - total[:, None]), 0)
+        return State(tracking, state.variances, shares, gate, objective)
+
+    def next_variances(self, state: State) -> Variances:
+        """Variances that raise the objective of a state that was just swept."""
+        pairs = list(zip(state.shares.T, state.components, strict=True))
+        trace = np.sum([share @ component.trace for share, component in pairs], axis=0)
+        pull = np.sum([share @ component.pull for share, component in pairs], axis=0)
+        return state.variances.updated(trace, pull, self.problem.priors)
+
+    def settle(self, state: State, only: Collection[int] | None = None) -> State:
+        """Let new components take shape, then sweep once."""
+        for _ in range(2):
+            state = self.sweep(state, only, settling=True)
+            if only is None:
+                state = replace(state, variances=self.next_variances(state))
+        return self.sweep(state, only)
+
+    def ascend(
+        self,
+        state: State,
+        max_iter: int,
+        tolerance: float,
+        only: Collection[int] | None = None,
+        rival: float | None = None,
+    ) -> Ascent:
+        """Iterate from a swept state until the objective rises by less than `tolerance` nats.
+
+        With `only`, the other components and the variances stay as they are. With a `rival`
+        objective, stop as soon as it is beaten or out of reach.
+        """
+        best, objectives, stalled = state, [state.objective], 0
+        stride = _Stride(len(state.variances.values))
+        while len(objectives) < max_iter and stalled < PATIENCE:
+            if rival is not None and best.objective > rival:
+                break
+            start = state
+            if only is None:
+                aim = self.next_variances(state)
+                start = replace(state, variances=stride.beyond(state.variances, aim))
+            swept = self.sweep(start, only)
+            gain = swept.objective - best.objective
+            if gain < 0:
+                if stride.reset():
+                    continue
+                if isinstance(self.problem.likelihood, Gaussian):  # only rounding is left
+                    return Ascent(best, objectives, True)
+                # Site updates are Newton steps, which can overshoot before they settle.
+                state, stalled = swept, stalled + 1
+                continue
+            best = state = swept
+            objectives.append(best.objective)
+            stalled = 0
+            recent = best.objective - objectives[-3:][0]
+            if len(objectives) > 2 and recent < tolerance:
+                return Ascent(best, objectives, True)
+            if rival is not None and len(objectives) > 2 and best.objective + 4 * recent < rival:
+                break
+        return Ascent(best, objectives, stalled == PATIENCE)
+
+
+class _Stride:
+    """Lengthens the steps of variances that keep moving the same way."""
+
+    def __init__(self, size: int) -> None:
+        self.length, self.last = np.ones(size), np.zeros(size)
+
+    def beyond(self, now: Variances, aim: Variances) -> Variances:
+        step = np.log(aim.values / now.values)
+        self.length = np.where(step * self.last > 0, np.minimum(1.6 * self.length, 100), 1.0)
+        self.last = step
+        extra = ((self.length - 1) * step).clip(-0.7, 0.7)
+        return Variances((aim.values * np.exp(extra)).clip(min=SMALLEST))
+
+    def reset(self) -> bool:
+        """Return to plain steps; whether the last step was a longer one."""
+        self.last = np.zeros_like(self.last)
+        was_long, self.length = bool((self.length > 1).any()), np.ones_like(self.length)
+        return was_long
+
+
+def _tracking(new: Component, old: Component, behind: NDArray) -> Component:
+    """Stop updating the subjects that are far behind and not catching up."""
+    if new is old:
+        return new
+    active = new.active.copy()
+    rise = new.log_evidence[active] - old.log_evidence[active]
+    active[active] = behind[active] < NEGLIGIBLE + 3 * rise.clip(min=0)
+    return replace(new, active=active)

@@ -1,0 +1,270 @@
+"""What the four estimators share: checking data, fitting, adapting and predicting."""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import (
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
+
+from bcimtl.errors import InputError, listing
+from bcimtl.models.base import MultitaskClassifier, MultitaskEstimator, MultitaskRegressor
+from bcimtl.models.mixture.cohort import Cohort, principal_basis
+from bcimtl.models.mixture.component import Component, Problem
+from bcimtl.models.mixture.inputs import Inputs
+from bcimtl.models.mixture.likelihoods import Gaussian, Likelihood, Logistic, Softmax, for_classes
+from bcimtl.models.mixture.posterior import Outputs, Posterior
+from bcimtl.models.mixture.search import search
+from bcimtl.models.mixture.traits import Traits
+from bcimtl.models.scaling import Scaling, Standardize
+from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, per_subject
+
+
+class LinearMultitask(MultitaskEstimator):
+    """Each subject has its own linear weights, under a prior that is learned from all.
+
+    A subclass for the model gives `check_settings`, `_plan` and `_describe_population`; one
+    for the kind of target gives the rest.
+    """
+
+    standardize: Standardize
+    random_state: Any
+    _likelihood: Likelihood
+    _unit: Scaling  # of the target
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        subjects: ArrayLike | None = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+    ) -> Self:
+        """Learn from X (n_trials, n_features) and y (n_trials,), either with NaN where missing.
+
+        `subjects` (n_trials,) says whose each trial is. `subject_groups` (labels) and
+        `covariates` (numbers or labels) describe subjects: a mapping or table by subject id, or
+        one row per trial.
+        """
+        self.check_settings()
+        X = self._checked_features(X, reset=True)
+        y, labelled = self._checked_targets(y, len(X))
+        if not len(y):
+            raise InputError("y has no labels: every value is NaN or None.")
+        self.subjects_, codes = encode_subjects(subjects, len(X))
+        self._traits, self._trait_codes = {}, {}
+        for name, values in {"subject_groups": subject_groups, "covariates": covariates}.items():
+            if values is not None:
+                table = per_subject(values, name, self.subjects_, codes)
+                self._traits[name] = Traits.fit(name, table, name == "subject_groups")
+                self._trait_codes[name] = self._traits[name].encode(table)
+        self._plan_used = plan = self._plan(len(np.unique(codes[labelled])))
+        self._inputs = Inputs.fit(X, self.standardize)
+        self._calibration: tuple[NDArray, NDArray] | None = None
+
+        y = self._learn_targets(y)
+        inputs, imputed = self._inputs.apply(X[labelled])
+        gate_inputs, design = self._designs()
+        cohort = Cohort.stack(inputs, y, imputed, codes[labelled], design, principal_basis(inputs))
+        problem = Problem(cohort, self._likelihood, plan.priors, plan.ard)
+        found = search(problem, plan, gate_inputs, check_random_state(self.random_state))
+        self._population = found.population
+        self.lower_bounds_ = np.array(found.objectives) - len(y) * np.log(self._unit.scale[0])
+        self.n_iter_, self.converged_ = len(found.objectives), found.converged
+        self._describe_population(gate_inputs)
+        self._describe_subjects(problem, found.components, found.log_joint)
+        return self
+
+    def adapt(
+        self,
+        X: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+    ) -> Self:
+        """A model for one new subject, from its calibration trials if it has any.
+
+        This model is unchanged. Adapting the result again adds to the same subject's trials.
+        """
+        check_is_fitted(self)
+        if (X is None) != (y is None):
+            raise InputError("adapt needs both X and y, or neither.")
+        adapted = copy(self)
+        adapted.subjects_ = np.array([SOLE_SUBJECT])
+        features, targets = self._calibration or (
+            np.zeros((0, self.n_features_in_)),
+            np.zeros(0, int),
+        )
+        n_trials = 0
+        if X is not None and y is not None:
+            X = self._checked_features(X, reset=False, min_trials=0)
+            y, labelled = self._checked_targets(y, n_trials := len(X))
+            features = np.vstack([features, X[labelled]])
+            targets = np.concatenate([targets, self._encode_targets(y)])
+        adapted._calibration = features, targets
+        adapted._trait_codes = self._new_traits(
+            {"subject_groups": subject_groups, "covariates": covariates}, n_trials
+        )
+
+        population = self._population
+        inputs, imputed = self._inputs.apply(features)
+        gate_inputs, design = adapted._designs()
+        own = np.zeros(len(inputs), dtype=np.intp)
+        cohort = Cohort.stack(inputs, targets, imputed, own, design, population.basis)
+        problem = Problem(cohort, self._likelihood)
+        fits = [prior.condition(problem, 1e-6) for prior in population.priors]
+        log_joint = np.column_stack([fit.log_evidence for fit in fits])
+        adapted._describe_subjects(
+            problem, fits, log_joint + population.log_probabilities(gate_inputs)
+        )
+        return adapted
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_posterior")
+
+    def _checked_features(self, X: ArrayLike, reset: bool, min_trials: int = 1) -> NDArray:
+        try:
+            return validate_data(
+                self,
+                X,
+                reset=reset,
+                dtype=np.float64,
+                ensure_all_finite="allow-nan",
+                ensure_min_samples=min_trials,
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    def _checked_targets(self, y: ArrayLike, n_trials: int) -> tuple[NDArray, NDArray[np.bool_]]:
+        """The targets that are known, and a mask (n_trials,) of the trials that have one."""
+        if y is None:
+            raise InputError("This model requires y to be passed, but the target y is None.")
+        if isinstance(y, list | tuple):  # NumPy would turn NaN among strings into "nan"
+            y = np.array(y, dtype=object) if np.any(pd.isna(list(y))) else np.array(y)
+        try:
+            values = column_or_1d(np.asarray(y), warn=True)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        if len(values) != n_trials:
+            raise InputError(f"y has {len(values)} values, but X has {n_trials} trials.")
+        labelled = ~pd.isna(values)
+        known = values[labelled]
+        if known.dtype == object:
+            known = pd.Series(known).infer_objects().to_numpy()
+        if known.dtype.kind == "f" and np.isinf(known).any():
+            raise InputError("y contains infinity.")
+        return known, labelled
+
+    def _new_traits(self, given: dict[str, Any], n_trials: int) -> dict[str, NDArray]:
+        """A new subject is average in what it was never told to be."""
+        codes = dict(self._trait_codes)
+        if self._calibration is None:
+            codes = {name: np.zeros_like(rows[:1]) for name, rows in codes.items()}
+        for name, values in given.items():
+            if values is None:
+                continue
+            if name not in self._traits:
+                raise InputError(f"This model was fitted without {name}, so adapt cannot use it.")
+            codes[name] = self._traits[name].encode_new(values, n_trials)
+        return codes
+
+    def _designs(self) -> tuple[NDArray, NDArray]:
+        """The subjects' inputs to the gate, and to the components' means."""
+        ones = np.ones((len(self.subjects_), 1))
+        traits, role = np.hstack([ones, *self._trait_codes.values()]), self._plan_used.trait_role
+        return (ones if role == "means" else traits), (ones if role == "gating" else traits)
+
+    def _describe_subjects(
+        self, problem: Problem, fits: list[Component], log_joint: NDArray
+    ) -> None:
+        self._posterior = Posterior.of(problem, self._population, fits, log_joint)
+        self.coef_, intercept = self._in_data_units(self._posterior.mean_weights())
+        self.intercept_ = intercept + self._unit.mean[0]
+
+    def _in_data_units(self, weights: NDArray) -> tuple[NDArray, NDArray]:
+        """Split (n, n_weights, n_outputs) into coefficients (n, [n_classes,] n_features) and
+        intercepts (n, [n_classes]), for the features as they were given."""
+        if isinstance(self._likelihood, Softmax):
+            weights = (weights @ self._likelihood.contrasts).mT
+        else:
+            weights = weights[..., 0] * self._unit.scale[0]
+        coefficients = weights[..., :-1] / self._inputs.scaling.scale
+        return coefficients, weights[..., -1] - coefficients @ self._inputs.scaling.mean
+
+    def _outputs(self, X: ArrayLike, subjects: ArrayLike | None) -> tuple[int, Iterator[Outputs]]:
+        check_is_fitted(self)
+        inputs, imputed = self._inputs.apply(self._checked_features(X, reset=False))
+        codes = find_subjects(subjects, self.subjects_, len(inputs))
+        return len(inputs), self._posterior.outputs(self._population, inputs, imputed, codes)
+
+
+class LinearClassifier(MultitaskClassifier, LinearMultitask):
+    """Logistic for two classes, and softmax for more."""
+
+    _likelihood: Logistic | Softmax
+
+    def predict_proba(self, X: ArrayLike, subjects: ArrayLike | None = None) -> NDArray:
+        """(n_trials, n_classes), averaged over the posterior of each subject's weights."""
+        n_trials, terms = self._outputs(X, subjects)
+        total = np.zeros((n_trials, len(self.classes_)))
+        for rows, probability, mean, covariance, _ in terms:
+            total[rows] += probability * self._likelihood.probabilities(mean, covariance)
+        return total
+
+    def _learn_targets(self, y: NDArray) -> NDArray:
+        codes = self._learn_classes(y)
+        self._likelihood = for_classes(len(self.classes_))
+        self._unit = Scaling(np.zeros(1), np.ones(1))
+        return codes
+
+    def _encode_targets(self, y: NDArray) -> NDArray:
+        return self._find_classes(y)
+
+
+class LinearRegressor(MultitaskRegressor, LinearMultitask):
+    """One target with Gaussian noise."""
+
+    def predict(
+        self, X: ArrayLike, subjects: ArrayLike | None = None, return_std: bool = False
+    ) -> NDArray | tuple[NDArray, NDArray]:
+        """The posterior mean (n_trials,) and, if asked, the SD of a new target around it."""
+        n_trials, terms = self._outputs(X, subjects)
+        first, second = np.zeros((2, n_trials))
+        for rows, probability, mean, covariance, noise in terms:
+            first[rows] += probability * mean[:, 0]
+            second[rows] += probability * (mean[:, 0] ** 2 + covariance[:, 0, 0] + noise)
+        scale = self._unit.scale[0]
+        prediction = first * scale + self._unit.mean[0]
+        return (prediction, scale * np.sqrt(second - first**2)) if return_std else prediction
+
+    @property
+    def noise_variance_(self) -> float:
+        """In squared units of the target."""
+        return self._population.priors[0].variances.noise * self._unit.scale[0] ** 2
+
+    def _learn_targets(self, y: NDArray) -> NDArray:
+        self._likelihood = Gaussian()
+        self._unit = Scaling.fit(_as_numbers(y), True)
+        return self._encode_targets(y)
+
+    def _encode_targets(self, y: NDArray) -> NDArray:
+        return self._unit.apply(_as_numbers(y))[:, 0]
+
+
+def _as_numbers(y: NDArray) -> NDArray:
+    try:
+        return y.astype(float)[:, None]
+    except ValueError:
+        raise InputError(f"A regressor needs numbers in y, not {listing(y, limit=3)}.") from None

@@ -1,0 +1,139 @@
+"""What a block's subjects would be if they belonged to one component: the E step."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.models.mixture.cohort import Block
+from bcimtl.models.mixture.collapse import Collapsed, Sites, log_determinants
+from bcimtl.models.mixture.likelihoods import Gaussian, Likelihood
+from bcimtl.models.mixture.subspace import Subspace, mix_columns, project
+from bcimtl.models.mixture.variances import Variances
+
+LEAST_CURVATURE = 1e-8
+
+
+class Quadratic(NamedTuple):
+    """The expected log evidence for scores s: log_scale + linear · s - sᵀ gram s / 2."""
+
+    log_scale: NDArray  # (n_subjects,)
+    linear: NDArray  # (n_subjects, n_columns)
+    gram: NDArray  # (n_subjects, n_columns, n_columns)
+    design: NDArray  # (n_subjects, n_means) the known scores
+
+    def first(self, n_columns: int) -> "Quadratic":
+        """Without the later factors."""
+        kept = slice(n_columns)
+        return self._replace(linear=self.linear[:, kept], gram=self.gram[:, kept, kept])
+
+
+class Scores(NamedTuple):
+    """The Gaussian posterior of the subjects' scores, known ones included."""
+
+    mean: NDArray  # (n_subjects, n_columns)
+    root: NDArray  # (n_subjects, n_columns, n_factors), with covariance root @ rootᵀ
+    log_evidence: NDArray  # (n_subjects,) of the sites
+
+    @property
+    def moments(self) -> NDArray:
+        """E[ssᵀ], (n_subjects, n_columns, n_columns)."""
+        return self.root @ self.root.mT + self.mean[:, :, None] * self.mean[:, None]
+
+
+@dataclass(frozen=True)
+class Local:
+    """The posterior of a block's subjects under one component."""
+
+    scores: Scores
+    log_evidence: NDArray  # (n_subjects,) of the trials, with weights and scores integrated out
+    weights: NDArray  # (n_subjects, n_weights, n_outputs) posterior means
+    next_sites: Sites
+    # The objective's derivative by Ψ and the two noise variances is (pull - trace) / 2.
+    trace: NDArray  # (n_subjects, n_weights + 2)
+    pull: NDArray
+
+
+def regression_sites(block: Block, variances: Variances) -> Sites:
+    """The exact sites of Gaussian noise."""
+    precision = 1 / (variances.noise + variances.imputation_noise * block.imputed)
+    return Sites(precision, (precision * block.y)[..., None])
+
+
+def score_quadratic(evidence: Collapsed, subspace: Subspace) -> Quadratic:
+    """Average the subjects' log evidence over the subspace's posterior."""
+    n_subjects, (_, n_columns, n_outputs) = len(evidence.left), subspace.mean.shape
+    left, right = (
+        project(side, subspace.mean).mT.reshape(n_subjects, -1, n_columns)
+        for side in (evidence.left, evidence.right)
+    )
+    gram = left.mT @ right + n_outputs * np.tensordot(evidence.diagonal, subspace.covariance, 1)
+    linear = np.tensordot(evidence.information, subspace.mean, ((1, 2), (0, 2)))
+    return Quadratic(evidence.log_scale, linear, (gram + gram.mT) / 2, evidence.block.design)
+
+
+def infer_scores(quadratic: Quadratic) -> Scores:
+    """Combine the evidence with the scores' standard normal prior."""
+    log_scale, linear, gram, design = quadratic
+    n_means = design.shape[1]
+    known = (gram[:, :, :n_means] @ design[..., None])[..., 0]
+    precision = gram[:, n_means:, n_means:] + np.eye(linear.shape[1] - n_means)
+    root = np.zeros((*linear.shape, precision.shape[1]))
+    root[:, n_means:] = np.linalg.inv(np.linalg.cholesky(precision)).mT
+    whitened = root.mT @ (linear - known)[..., None]
+    mean = (root @ whitened)[..., 0]
+    mean[:, :n_means] = design
+    log_evidence = log_scale + np.vecdot((linear - known / 2)[:, :n_means], design)
+    log_evidence += (np.sum(whitened**2, axis=(1, 2)) - log_determinants(precision)) / 2
+    return Scores(mean, root, log_evidence)
+
+
+def infer(
+    evidence: Collapsed,
+    scores: Scores,
+    subspace: Subspace,
+    likelihood: Likelihood,
+    psi: NDArray,
+    basis: NDArray,
+) -> Local:
+    """Complete the posterior, from the `scores` that this evidence and subspace give."""
+    block, (precision, shift) = evidence.block, evidence.sites
+    real, (n_subjects, n_trials, n_outputs) = block.rows >= 0, shift.shape
+    projected = project(evidence.smoother, subspace.mean)
+    mean = mix_columns(projected, scores.mean[..., None])[:, :, 0] + evidence.offset
+    by_scores = mix_columns(projected, scores.root).reshape(n_subjects, n_trials, -1)
+    by_direction = np.tensordot(scores.moments, subspace.covariance, ((1, 2), (1, 2)))
+    structured = np.vecdot(by_scores, by_scores) / n_outputs
+    structured += (evidence.smoother**2 @ by_direction[..., None])[..., 0]
+    variance = structured + evidence.own_variance
+
+    residual = shift - precision[..., None] * mean
+    pulled = block.X.mT @ np.concatenate([residual, precision[..., None] * by_scores], axis=2)
+    unsure = (evidence.right * by_direction[:, None]) @ evidence.right.mT @ evidence.feature_left
+    trace, pull = np.zeros((2, n_subjects, len(psi) + 2))
+    trace[:, :-2] = n_outputs * evidence.feature_diagonal
+    pull[:, :-2] = np.vecdot(pulled, pulled)
+    pull[:, :-2] += n_outputs * np.einsum("srd,srd->sd", unsure, evidence.feature_left)
+
+    if isinstance(likelihood, Gaussian):
+        next_sites = evidence.sites
+        beyond_sites = (np.log(precision / (2 * np.pi)) - precision * block.y**2) / 2
+        sources = np.stack([real, block.imputed], axis=1)
+        trace[:, -2:] = np.vecdot(
+            sources, (precision - precision**2 * evidence.own_variance)[:, None]
+        )
+        pull[:, -2:] = np.vecdot(
+            sources, (residual[..., 0] ** 2 + precision**2 * structured)[:, None]
+        )
+    else:
+        log_likelihood, slope, curvature = likelihood.expect(block.y, mean, variance)
+        curvature = curvature.clip(min=LEAST_CURVATURE)
+        next_sites = Sites(curvature, slope + curvature[..., None] * mean)
+        squares = np.vecdot(mean, mean) + n_outputs * variance
+        beyond_sites = log_likelihood - np.vecdot(shift, mean) + precision * squares / 2
+
+    log_evidence = scores.log_evidence + np.sum(beyond_sites, axis=1, where=real)
+    weights = basis @ np.tensordot(scores.mean, subspace.mean, (1, 1))
+    weights += psi[:, None] * pulled[..., :n_outputs]
+    return Local(scores, log_evidence, weights, next_sites, trace, pull.clip(min=0))

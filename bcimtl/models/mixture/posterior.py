@@ -1,0 +1,118 @@
+"""Subjects' posteriors over their weights, and the outputs that these predict."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from bcimtl.models.mixture.collapse import explained_directions
+from bcimtl.models.mixture.component import Component, Problem
+from bcimtl.models.mixture.population import Population
+from bcimtl.models.mixture.subspace import project
+
+IMPROBABLE = 1e-5
+
+
+class Outputs(NamedTuple):
+    """Some trials' linear outputs under one term of their subject's posterior."""
+
+    rows: NDArray[np.intp]
+    probability: float
+    mean: NDArray  # (n_rows, n_outputs)
+    covariance: NDArray  # (n_rows, n_outputs, n_outputs)
+    noise: float  # the variance that a regression target adds
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Each subject's posterior is a mixture, with a term for every prior it may come from.
+
+    The arrays have one row per term, and only the terms that matter are kept.
+    """
+
+    subject: NDArray[np.intp]
+    prior: NDArray[np.intp]
+    probability: NDArray
+    weights: NDArray  # (n_terms, n_weights, n_outputs) means
+    scores: NDArray  # (n_terms, most columns)
+    moments: NDArray  # (n_terms, most columns, most columns)
+    explained: NDArray  # the terms' `explained_directions`, one below the other
+    bounds: NDArray[np.intp]  # (n_terms + 1,) where each term's directions start
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        population: Population,
+        components: Sequence[Component],
+        log_joint: NDArray,
+    ) -> Self:
+        """From the subjects' fit under each prior, and its log weight (n_subjects, n_priors)."""
+        probability = special.softmax(log_joint, axis=1)
+        probability[probability < IMPROBABLE] = 0
+        probability /= probability.sum(axis=1, keepdims=True)
+        width = max(component.scores.shape[1] for component in components)
+        terms, explained = [], []
+        for index, (prior, fit) in enumerate(zip(population.priors, components, strict=True)):
+            spare = (0, width - fit.scores.shape[1])
+            for block in problem.cohort.blocks_of(probability[:, index] > 0):
+                who, sites = block.subjects, fit.sites_of(block, problem, prior.variances)
+                explained += list(explained_directions(block, sites, prior.variances.psi))
+                scores = np.pad(fit.scores[who], ((0, 0), spare))
+                moments = np.pad(fit.moments[who], ((0, 0), spare, spare))
+                which = np.full(len(who), index)
+                terms.append(
+                    (who, which, probability[who, index], fit.weights[who], scores, moments)
+                )
+        columns = [np.concatenate(column) for column in zip(*terms, strict=True)]
+        return cls(*columns, np.vstack(explained), np.cumsum([0, *map(len, explained)]))
+
+    def mean_weights(self) -> NDArray:
+        """(n_subjects, n_weights, n_outputs)."""
+        total = np.zeros((self.subject.max() + 1, *self.weights.shape[1:]))
+        np.add.at(total, self.subject, self.probability[:, None, None] * self.weights)
+        return total
+
+    def outputs(
+        self, population: Population, X: NDArray, imputed: NDArray, subjects: NDArray[np.intp]
+    ) -> Iterator[Outputs]:
+        """For inputs X (n_trials, n_weights), each trial under every term of its subject."""
+        order = np.argsort(subjects, kind="stable")
+        starts, ends = np.searchsorted(subjects[order], [self.subject, self.subject + 1])
+        for term in np.flatnonzero(ends > starts):
+            rows = order[starts[term] : ends[term]]
+            yield Outputs(
+                rows,
+                self.probability[term],
+                X[rows] @ self.weights[term],
+                self._covariance(term, population, X[rows], imputed[rows]),
+                population.priors[self.prior[term]].variances.noise,
+            )
+
+    def _covariance(
+        self, term: int, population: Population, X: NDArray, imputed: NDArray
+    ) -> NDArray:
+        prior = population.priors[self.prior[term]]
+        subspace, root = prior.subspace, np.sqrt(prior.variances.psi)
+        explained = self.explained[self.bounds[term] : self.bounds[term + 1]]
+        n_columns = len(subspace.relevance)
+        scores = self.scores[term, :n_columns]
+        moments = self.moments[term, :n_columns, :n_columns]
+
+        whitened = X * root
+        unexplained = whitened - whitened @ explained.T @ explained
+        variance = np.vecdot(whitened, unexplained).clip(min=0)
+        # The subject's own departure makes up for part of any error in the structured weights.
+        exposed = unexplained / root
+        rotated = exposed @ population.basis
+        variance += rotated**2 @ np.tensordot(subspace.covariance, moments)
+        if subspace.covariance.any():  # directions that no training trial had keep their prior
+            unseen = (np.vecdot(exposed, exposed) - np.vecdot(rotated, rotated)).clip(min=0)
+            variance += unseen * (subspace.relevance @ moments.diagonal())
+        variance += imputed * np.mean(self.weights[term, :-1] ** 2 + root[:-1, None] ** 2)
+        loadings = project(rotated, subspace.mean)
+        covariance = loadings.mT @ (moments - np.outer(scores, scores)) @ loadings
+        return covariance + variance[:, None, None] * np.eye(covariance.shape[1])

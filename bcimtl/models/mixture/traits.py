@@ -1,0 +1,71 @@
+"""Subjects' covariates and known groups, as centred numbers."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bcimtl.errors import InputError, listing
+from bcimtl.models.scaling import Scaling
+from bcimtl.models.subjects import for_one_subject
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The coding of one argument. Numbers are standardised, and labels become indicators.
+
+    A value that is missing is coded as the cohort's average.
+    """
+
+    name: str
+    columns: list[Any]
+    levels: list[list[Any] | None]  # each column's labels, or None if it holds numbers
+    scaling: Scaling
+
+    @classmethod
+    def fit(cls, name: str, table: pd.DataFrame, all_labels: bool) -> Self:
+        """Learn from a table with one row per subject."""
+        levels = [
+            column.dropna().unique().tolist()
+            if all_labels or not pd.api.types.is_numeric_dtype(column)
+            else None
+            for _, column in table.infer_objects().items()
+        ]
+        scaling = Scaling.fit(_numbers(name, table, levels), True)
+        is_label = [known is not None for known in levels for _ in known or [None]]
+        scaling = Scaling(scaling.mean, np.where(is_label, 1.0, scaling.scale))
+        return cls(name, table.columns.tolist(), levels, scaling)
+
+    def encode(self, table: pd.DataFrame) -> NDArray:
+        """(n_subjects, n_codes)."""
+        return np.nan_to_num(self.scaling.apply(_numbers(self.name, table, self.levels)))
+
+    def encode_new(self, values: Any, n_trials: int) -> NDArray:
+        """(1, n_codes) for a new subject, from what `adapt` was given."""
+        table = for_one_subject(values, self.name, n_trials, len(self.columns))
+        if set(table.columns) == set(self.columns):
+            table = table[self.columns]
+        elif all(isinstance(column, str) for column in [*table.columns, *self.columns]):
+            raise InputError(
+                f"{self.name} has {listing(table.columns)}, but fit had {listing(self.columns)}."
+            )
+        return self.encode(table)
+
+
+def _numbers(name: str, table: pd.DataFrame, levels: list[list[Any] | None]) -> NDArray:
+    parts = []
+    for (_, column), known in zip(table.items(), levels, strict=True):
+        missing = column.isna().to_numpy()
+        if known is None:
+            part = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)[:, None]
+            wrong, wanted = ~np.isfinite(part[:, 0]) & ~missing, "a finite number"
+        else:
+            codes = pd.Index(known).get_indexer(column)
+            part = np.where(missing[:, None], np.nan, codes[:, None] == np.arange(len(known) or 1))
+            wrong, wanted = (codes < 0) & ~missing, f"one of {listing(known)}, or nothing"
+        if wrong.any():
+            raise InputError(f"{name} has {listing(column[wrong])} where it needs {wanted}.")
+        parts.append(part)
+    return np.hstack(parts)
