@@ -46,9 +46,9 @@ def convergence_cautions(results: pd.DataFrame) -> Iterator[str]:
         sizes = unsettled.groupby("model", sort=False)["n_per_class"].unique()
         which = "; ".join(f"{model} at {', '.join(map(str, at))}" for model, at in sizes.items())
         yield (
-            f"Some fits did not converge (by trials per class: {which}). The {len(unsettled)} of "
-            f"{len(results)} results that rest on them may change with a longer run: raise the "
-            "model's max_draws, or n_draws if that is set."
+            f"Some fits did not converge (by trials per class: {which}). {len(unsettled)} of the "
+            f"{len(results)} results rest on them and may change with a longer run: raise the "
+            "model's budget (for the overlay network, max_draws or n_draws)."
         )
 
 

@@ -5,7 +5,7 @@ from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
-from bcimtl.errors import InputError, suggest
+from bcimtl.errors import InputError, listing, suggest
 from bcimtl.features import EpochFeatures
 from bcimtl.features.base import AXES
 from bcimtl.models.base import MultitaskClassifier
@@ -20,6 +20,8 @@ FEATURE_KINDS = {
 }
 MODEL_KINDS = {
     "overlay": "bcimtl.models.overlay:OverlayClassifier",
+    "subspace-mixture": "bcimtl.models.mixture:SubspaceMixtureClassifier",
+    "random-coefficients": "bcimtl.models.mixture:RandomCoefficientsClassifier",
 }
 """A `MultitaskClassifier` joins with one line here; its parameters become its settings."""
 
@@ -55,7 +57,7 @@ def build_models(
     """Checked estimators, from estimators or tables of settings.
 
     In a table, `kind` defaults to "overlay", `standardize` to what suits the features, and
-    `sharing` to the model's name if that is stl, pooled or mtl.
+    `sharing` to the model's name if that is stl, pooled or mtl; under other names it is required.
     """
     if not isinstance(specs, Mapping) or not specs:
         raise InputError("models must map at least one name to an estimator or its settings.")
@@ -82,7 +84,14 @@ def _from_table(
         implied["sharing"] = name.lower()
     if "random_state" in settings:
         raise InputError("A study seeds each fit itself: set its seed, not random_state.")
-    return _construct(resolve_name(home), settings, reserved=["random_state"], implied=implied)
+    model = _construct(resolve_name(home), settings, reserved=["random_state"], implied=implied)
+    # Results go by the name, so "stl_small" must not turn out to be the default, mtl.
+    if hasattr(model, "sharing"):
+        if "sharing" not in implied and "sharing" not in map(str.lower, settings):
+            raise InputError(f"Set sharing, which only the names {listing(DEFAULT_MODELS)} imply.")
+        if implied.get("sharing", model.sharing) != model.sharing:
+            raise InputError(f"Its name contradicts sharing = {model.sharing!r}; rename it.")
+    return model
 
 
 def _construct(

@@ -68,7 +68,8 @@ def plot_subjects(study: StudyResult) -> Figure:
             axes.scatter(
                 100 * rows["accuracy"], y + 0.6 * shift, 18, faces, marker=marker, edgecolors=colour
             )
-        axes.set(title=f"{size} per class", xlabel="Accuracy (%)")
+        title = "All training trials" if size == "all" else f"{size} per class"
+        axes.set(title=title, xlabel="Accuracy (%)")
         axes.tick_params(labelbottom=True, labeltop=len(subjects) > 25)
     for unused in panels[len(sizes) :]:
         unused.remove()

@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score, log_loss
 from statsmodels.stats.proportion import proportion_confint
 
 from bcimtl import Cohort, InputError, run_study, simulate_cohort
+from bcimtl.evaluation.kinds import MODEL_KINDS
 from bcimtl.features import ARCoefficients, TangentSpace
 
 COHORT = simulate_cohort(n_subjects=3, n_trials=6, n_channels=3, effect=0.7)
@@ -65,6 +66,12 @@ def test_results_depend_on_the_seed_but_not_on_workers_or_other_models():
     mtl = serial.query("model == 'mtl'")["p_class 1"]
     assert np.array_equal(run({"mtl": quick}).predictions["p_class 1"], mtl)
     assert not np.array_equal(run({"mtl": quick}, seed=1).predictions["p_class 1"], mtl)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in MODEL_KINDS if kind != "overlay"])
+def test_other_kinds_of_model_decode(kind):
+    study = run_study(COHORT, models={"other": {"kind": kind}}, n_jobs=1)
+    assert study.results["accuracy"].mean() > 0.65
 
 
 def test_subjects_may_have_different_runs_in_different_sessions():

@@ -26,6 +26,7 @@ n_per_class = [2, "all"]
 hidden = 4
 [models.stl]
 [models.wide]
+sharing = "mtl"
 hidden = 32
 """
 
@@ -90,6 +91,8 @@ def test_default_models_scale_each_feature_unless_they_share_a_metric(folder):
         ('"tangent"', '"ar"\nrecentre = "false"', "true or false"),
         ("hidden = 32", "hiden = 32", "Model 'wide': .*Did you mean 'hidden'"),
         ("hidden = 32", "priors = { input_hidden = 'x:y' }", "Model 'wide': .*x:y"),
+        ('sharing = "mtl"', "", "Set sharing"),
+        ("[models.wide]", "[models.pooled]", "name contradicts sharing"),
         ("hidden = 32", "random_state = 1", "set its seed"),
         ("hidden = 32", "kind = 'forest'", "Unknown kind 'forest'"),
         ("'eeg/{subject}_{run}_raw.fif'", '"eeg\\new{subject}.fif"', "single quotes"),

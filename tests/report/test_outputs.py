@@ -28,7 +28,9 @@ def study():
         X, CLASSES * 24, np.repeat(SUBJECTS, 8), sfreq=20, runs=[1, 1, 2, 2] * 12
     )
     too_short = {"hidden": 2, "n_warmup": 10, "n_draws": 10}
-    return run_study(cohort, models={"stl": too_short, MODEL: too_short}, n_jobs=1)
+    return run_study(
+        cohort, models={"stl": too_short, MODEL: too_short | {"sharing": "mtl"}}, n_jobs=1
+    )
 
 
 @pytest.fixture
