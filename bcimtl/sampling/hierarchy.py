@@ -60,7 +60,7 @@ class Hierarchy:
         shapes = [*(weights.shape[2:] for weights in model.weights), (tree.n_factors,)]
         self.position = new(*batch, sum(map(prod, shapes)))
         self.gradient = torch.zeros_like(self.position)
-        *self._units, self._factor_position = _split(self.position, shapes)
+        *self.units, self._factor_position = _split(self.position, shapes)
         *self._unit_gradients, self._factor_gradient = _split(self.gradient, shapes)
 
         # The metric, which warm-up learns.
@@ -87,7 +87,7 @@ class Hierarchy:
         self._curvature = self.information * self.model.gain()
         self._update_scales()
         for units, weights, scale in zip(
-            self._units, self.model.weights, self._scales, strict=True
+            self.units, self.model.weights, self._scales, strict=True
         ):
             torch.div(weights, scale, out=units)
         torch.div(self.log_factors, self.factor_scales.clamp(min=1e-9), out=self._factor_position)
@@ -98,7 +98,7 @@ class Hierarchy:
         torch.mul(self._factor_position, self.factor_scales, out=self.log_factors)
         self._update_scales()
         for units, weights, scale in zip(
-            self._units, self.model.weights, self._scales, strict=True
+            self.units, self.model.weights, self._scales, strict=True
         ):
             torch.mul(units, scale, out=weights)
 
@@ -111,7 +111,7 @@ class Hierarchy:
         self.leave()
         self.model.differentiate()
         for units, gradient, pull, scale, share, work in zip(
-            self._units,
+            self.units,
             self._unit_gradients,
             self.model.gradients,
             self._scales,
@@ -130,7 +130,7 @@ class Hierarchy:
     def log_density(self) -> Tensor:
         """The value where it was last differentiated, (n_fits, n_chains)."""
         share = self._prior_share
-        by_leaf = self.tree.counts * share.log() - share * self.leaf_squares(self._units)
+        by_leaf = self.tree.counts * share.log() - share * self.leaf_squares(self.units)
         return (
             self.model.log_likelihood()
             + by_leaf.sum(-1, dtype=torch.float64) / 2

@@ -1,6 +1,5 @@
 """One iteration of the sampler: a trajectory, then the Gibbs updates."""
 
-import os
 import torch
 
 from bcimtl.sampling import hmc
@@ -8,7 +7,6 @@ from bcimtl.sampling.hierarchy import Hierarchy
 from bcimtl.sampling.streams import Streams
 
 GOLDEN = (5**0.5 - 1) / 2
-JIT = float(os.environ.get("JIT", 0.5))
 
 
 class Kernel:
@@ -36,7 +34,7 @@ class Kernel:
         longest = (1.6 * self.length / self.step_size).clamp(max=self.max_steps)
         n_steps = torch.where(self.running, (stretch * longest).ceil().long(), 1)
         # An occasional small step frees a chain from a region stiffer than warm-up saw.
-        shrink = self.streams.uniform(self.hierarchy.position.shape[1]) ** JIT
+        shrink = self.streams.uniform(self.hierarchy.position.shape[1]).sqrt()
         result = hmc.transition(
             self.hierarchy, self.step_size[:, None] * shrink, n_steps, self.streams
         )

@@ -1,6 +1,5 @@
 """Warm-up: each fit learns its metric, step size and trajectory length from its own chains."""
 
-import os
 from itertools import pairwise
 
 import torch
@@ -8,11 +7,15 @@ from torch import Tensor
 
 from bcimtl.sampling.kernel import Kernel
 
-TARGET_ACCEPTANCE = float(os.environ.get("ACC", 0.8))
+TARGET_ACCEPTANCE = 0.88
+"""Higher than usual: a step that suits the bulk would stick where the sigmas are large."""
 WINDOW_ENDS = (0.0, 0.05, 0.15, 0.35, 0.75)
 """Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
-MIX = float(os.environ.get("MIX", 0.5))
-LEN = float(os.environ.get("LEN", 1.0))
+CENTRING = 0.5
+"""The share of the Fisher information that is used. It lies in few directions, so its diagonal
+overstates what the data know of most weights, and needless centring slows the precisions."""
+WIDTH_RANGE = (2.0, 10.0)
+"""Trajectories cross the widest direction, taken to be this many unit steps wide."""
 
 
 def warm_up(kernel: Kernel, n_iterations: int) -> None:
@@ -51,11 +54,9 @@ class _Moments:
         model, counts = hierarchy.model, hierarchy.tree.counts
         model.probe_information(self._kernel.streams)
         logs = hierarchy.log_factors.double()
-        information = hierarchy.leaf_squares(model.gradients) / counts
         values = {
-            "information": information,
-            "log_spread": (hierarchy.leaf_squares(model.weights) / hierarchy._scale**2).log()
-            - counts.log(),
+            "information": hierarchy.leaf_squares(model.gradients) / counts,
+            "log_width²": (hierarchy.leaf_squares(hierarchy.units) / counts).log(),
             "log_factor": logs,
             "log_factor²": logs**2,
             "slope²": hierarchy.factor_slopes() ** 2,
@@ -65,18 +66,14 @@ class _Moments:
             self._sums[name] = self._sums.get(name, 0) + value.double().mean(1, keepdim=True)
 
     def tune(self) -> None:
-        kernel, hierarchy = self._kernel, self._kernel.hierarchy
+        hierarchy = self._kernel.hierarchy
         tree, dtype = hierarchy.tree, hierarchy.position.dtype
         mean = {name: total / self._n for name, total in self._sums.items()}
-        stiffness = mean["slope²"].clamp(min=tree.half_alphas)
-        variance = (mean["log_factor²"] - mean["log_factor"] ** 2).clamp(min=1 / stiffness)
-        scales = stiffness ** (-0.5 * (1 - MIX)) * variance ** (0.5 * MIX)
-        hierarchy.information = mean["information"].to(dtype)
-        hierarchy.factor_scales = (scales * tree.free).to(dtype)
-        widest = (variance.sqrt() / scales * tree.free).amax(dim=(1, 2)).clamp(min=1)
-        kernel.spread = (mean["log_spread"] / 2).exp()
-        kernel.widest = widest
-        kernel.length = LEN * torch.pi / 2 * widest
-        if "TT" in os.environ:
-            kernel.length = torch.full_like(widest, float(os.environ["TT"]))
+        # A factor's scale lies between its conditional and its marginal standard deviation.
+        conditional = mean["slope²"].clamp(min=tree.half_alphas).rsqrt()
+        marginal = (mean["log_factor²"] - mean["log_factor"] ** 2).clamp(min=conditional**2).sqrt()
+        hierarchy.factor_scales = (conditional**0.75 * marginal**0.25 * tree.free).to(dtype)
+        hierarchy.information = (CENTRING * mean["information"]).to(dtype)
+        widest = (mean["log_width²"].amax(dim=(1, 2)) / 2).exp()
+        self._kernel.length = torch.pi / 2 * widest.clamp(*WIDTH_RANGE)
         hierarchy.enter()

@@ -4,7 +4,6 @@ Stored draws are first reweighted by how well they explain the calibration trial
 draw then holds its shared weights and sigmas fixed while a chain samples the new subject's own.
 """
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 

@@ -1,6 +1,5 @@
 """Sample batches of problems, keeping either their draws or their test predictions."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from bcimtl.sampling.records import ThinnedSample, Trace
 from bcimtl.sampling.run import Run, run
 from bcimtl.sampling.streams import Streams
 
-MAX_STEPS = int(os.environ.get("MAXSTEPS", 128))
+MAX_STEPS = 128
 """The most leapfrog steps in a trajectory."""
 N_MONITORED = 24
 """How many training trials' predictions decide whether a fit has converged."""

@@ -1,6 +1,5 @@
 """Neal's notation for priors, and the defaults."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -72,12 +71,12 @@ class Prior:
 
 
 COMMON_DEFAULTS = {
-    "input_hidden": Prior.parse("x1:3"),
-    "hidden_bias": Prior.parse("1:3"),
-    "hidden_hidden": Prior.parse("x1:3"),
-    "hidden_output": Prior.parse("x1:2"),
+    "input_hidden": Prior.parse("x1:4"),
+    "hidden_bias": Prior.parse("1:4"),
+    "hidden_hidden": Prior.parse("x1:4"),
+    "hidden_output": Prior.parse("x1.5:4"),
     "input_output": Prior.parse("x1:2"),
-    "output_bias": Prior.parse("0.5:2"),
+    "output_bias": Prior.parse("0.5:4"),
     "noise": Prior.parse("0.1:1"),
 }
 DEPARTURE_DEFAULTS = {
