@@ -1,4 +1,4 @@
-"""Linear multitask models: the mixture of subspaces, and random coefficients as its special case."""
+"""Linear multitask models: the mixture of subspaces, and its random-coefficient special case."""
 
 from bcimtl.models.mixture.estimators import (
     RandomCoefficientsClassifier,

@@ -29,13 +29,13 @@ class Collapsed:
     sites: Sites
     log_scale: NDArray  # (n_subjects,)
     information: NDArray  # (n_subjects, n_directions, n_outputs)
-    left: NDArray  # (n_subjects, rank, n_directions), with A = leftᵀ right
-    right: NDArray
+    # A = spanᵀ core span. The span is the trials themselves if they are fewer than the weights.
+    span: NDArray  # (n_subjects, rank, n_directions)
+    feature_span: NDArray  # (n_subjects, rank, n_weights) the same before the change of basis
+    core: NDArray  # (n_subjects, rank, rank)
     diagonal: NDArray  # (n_subjects, n_directions) of A
-    feature_left: NDArray  # (n_subjects, rank, n_weights) `left` before the change of basis
-    feature_diagonal: NDArray  # (n_subjects, n_weights) `diagonal` before it
-    # Given η, the outputs have the mean smoother @ η + offset and the variance own_variance.
-    smoother: NDArray  # (n_subjects, n_trials, n_directions)
+    # Given η, the outputs have the mean lift @ span @ η + offset and the variance own_variance.
+    lift: NDArray  # (n_subjects, n_trials, rank)
     offset: NDArray  # (n_subjects, n_trials, n_outputs)
     own_variance: NDArray  # (n_subjects, n_trials)
 
@@ -43,41 +43,46 @@ class Collapsed:
 def collapse(block: Block, sites: Sites, psi: NDArray, basis: NDArray) -> Collapsed:
     """Integrate out ε, whose variances are `psi` (n_weights,)."""
     X, precision = block.X, sites.precision[..., None]
-    if X.shape[1] < X.shape[2]:
+    n_subjects, n_trials, n_weights = X.shape
+    if n_trials < n_weights:
         kernel = (X * psi) @ X.mT
         root = np.sqrt(precision)
         inverse, log_determinant = _invert_identity_plus(root * kernel * root.mT)
-        shrinker = inverse * root.mT / root  # (I + kernel · precision)⁻¹
-        feature_left, left = precision * X, precision * block.rotated
-        feature_right = shrinker @ X
-        right = smoother = shrinker @ block.rotated
-        offset = shrinker @ (kernel @ sites.shift)
-        own_variance = np.vecdot(shrinker, kernel)
+        span, feature_span = block.rotated, X
+        lift = inverse * (root.mT / root)  # (I + XΨXᵀT)⁻¹
+        core = precision * lift
+        offset = lift @ (kernel @ sites.shift)
+        own_variance = np.vecdot(lift, kernel)
     else:
-        feature_left = X.mT @ (precision * X)
+        gram = X.mT @ (precision * X)
         root = np.sqrt(psi)[:, None]
-        inverse, log_determinant = _invert_identity_plus(root * feature_left * root.T)
-        feature_right = inverse * (root / root.T)  # (I + Ψ XᵀTX)⁻¹
-        left, right = feature_left @ basis, feature_right @ basis
-        smoother = X @ right
-        gain = X @ (feature_right * psi)
-        offset = gain @ (X.mT @ sites.shift)
-        own_variance = np.vecdot(gain, X)
+        inverse, log_determinant = _invert_identity_plus(root * gram * root.T)
+        span, feature_span = (
+            np.tile(axes, (n_subjects, 1, 1)) for axes in (basis, np.eye(n_weights))
+        )
+        shrinker = inverse * (root / root.T)  # (I + ΨXᵀTX)⁻¹
+        lift, core = X @ shrinker, gram @ shrinker
+        offset = lift @ (psi[:, None] * (X.mT @ sites.shift))
+        own_variance = (lift * X) @ psi
     fit = (sites.shift * offset).sum(axis=(1, 2))
     return Collapsed(
         block=block,
         sites=sites,
         log_scale=(fit - offset.shape[2] * log_determinant) / 2,
-        information=smoother.mT @ sites.shift,
-        left=left,
-        right=right,
-        diagonal=np.einsum("srd,srd->sd", left, right).clip(min=0),
-        feature_left=feature_left,
-        feature_diagonal=np.einsum("srd,srd->sd", feature_left, feature_right).clip(min=0),
-        smoother=smoother,
+        information=span.mT @ (lift.mT @ sites.shift),
+        span=span,
+        feature_span=feature_span,
+        core=core,
+        diagonal=sandwich_diagonal(span, core),
+        lift=lift,
         offset=offset,
         own_variance=own_variance,
     )
+
+
+def sandwich_diagonal(span: NDArray, core: NDArray) -> NDArray:
+    """The diagonal of spanᵀ core span, for a positive semi-definite core."""
+    return np.einsum("srd,srd->sd", core @ span, span).clip(min=0)
 
 
 def explained_directions(block: Block, sites: Sites, psi: NDArray) -> NDArray:

@@ -10,6 +10,7 @@ from bcimtl.models.mixture.cohort import Block, Cohort
 from bcimtl.models.mixture.collapse import Collapsed, Sites, collapse
 from bcimtl.models.mixture.likelihoods import Gaussian, Likelihood
 from bcimtl.models.mixture.local import (
+    Local,
     Quadratic,
     infer,
     infer_scores,
@@ -17,9 +18,9 @@ from bcimtl.models.mixture.local import (
     score_quadratic,
 )
 from bcimtl.models.mixture.subspace import Members, Subspace, realign, refit
-from bcimtl.models.mixture.variances import Variances
+from bcimtl.models.mixture.variances import Variances, best_pooled, pooled_log_prior
 
-FULL_RATE = 0.8  # undamped site updates oscillate when a subject's classes are separable
+GAP_POOLING = 1.0  # weak, because the weights of the features that a subject lacks vary widely
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Problem:
     priors: bool = True
     ard: bool = False
 
+    @property
+    def usual_gap_noise(self) -> float:
+        """A feature's squared weight, if all features shared the target's variance equally."""
+        return 1 / len(self.cohort.basis)
+
 
 @dataclass(frozen=True)
 class Component:
@@ -40,6 +46,7 @@ class Component:
     active: NDArray[np.bool_]
     sites: Sites  # by trial, with one spare entry at the end for padding
     rates: NDArray  # how far each subject's sites move in one update
+    gap_noise: NDArray  # the noise that a unit of variance in filled-in features adds
     scores: NDArray  # (n_subjects, n_columns)
     moments: NDArray  # (n_subjects, n_columns, n_columns)
     log_evidence: NDArray  # -inf where inactive
@@ -62,7 +69,8 @@ class Component:
             subspace=subspace,
             active=np.ones(n_subjects, dtype=bool),
             sites=sites or _first_sites(problem),
-            rates=np.full(n_subjects, FULL_RATE),
+            rates=np.ones(n_subjects),
+            gap_noise=np.full(n_subjects, problem.usual_gap_noise),
             scores=scores,
             moments=moments,
             log_evidence=np.full(n_subjects, -np.inf),
@@ -71,23 +79,20 @@ class Component:
             pull=np.zeros((n_subjects, n_weights + 2)),
         )
 
-    def collapse(self, problem: Problem, variances: Variances) -> list[Collapsed]:
-        """The evidence of the active subjects, block by block."""
-        cohort = problem.cohort
-        return [
-            collapse(block, self.sites_of(block, problem, variances), variances.psi, cohort.basis)
-            for block in cohort.blocks_of(self.active)
-        ]
-
     def updated(
         self,
         problem: Problem,
         variances: Variances,
         shares: NDArray | None = None,
         prune: bool = False,
+        with_slopes: bool = False,
     ) -> Self:
         """Refit the subspace to the responsibilities `shares`, if given, then the subjects."""
-        blocks, subspace = self.collapse(problem, variances), self.subspace
+        cohort, subspace = problem.cohort, self.subspace
+        blocks = [
+            collapse(block, self.sites_of(block, problem, variances), variances.psi, cohort.basis)
+            for block in cohort.blocks_of(self.active)
+        ]
         if shares is not None:
             moments, scores = shares[:, None, None] * self.moments, shares[:, None] * self.scores
             members = [
@@ -99,15 +104,23 @@ class Component:
         quadratics = [score_quadratic(each, subspace) for each in blocks]
         if prune and problem.ard and shares is not None:
             subspace = _pruned(subspace, quadratics, [shares[b.block.subjects] for b in blocks])
-        return self._inferred(problem, variances, subspace, blocks, quadratics)
+        likelihood, psi, posteriors = problem.likelihood, variances.psi, []
+        for evidence, quadratic in zip(blocks, quadratics, strict=True):
+            scores = infer_scores(quadratic.first(len(subspace.relevance)))
+            posteriors.append(
+                infer(evidence, scores, subspace, likelihood, psi, cohort.basis, with_slopes)
+            )
+        new = self._gathered(subspace, blocks, posteriors)
+        trace, energy = new.trace[:, -1], new.pull[:, -1] * self.gap_noise**2
+        prior = problem.usual_gap_noise, GAP_POOLING
+        return replace(
+            new,
+            log_evidence=new.log_evidence + pooled_log_prior(self.gap_noise, *prior),
+            gap_noise=best_pooled(trace, energy, *prior),
+        )
 
-    def _inferred(
-        self,
-        problem: Problem,
-        variances: Variances,
-        subspace: Subspace,
-        blocks: list[Collapsed],
-        quadratics: list[Quadratic],
+    def _gathered(
+        self, subspace: Subspace, blocks: list[Collapsed], posteriors: list[Local]
     ) -> Self:
         n_subjects, n_columns = len(self.active), len(subspace.relevance)
         new = replace(
@@ -122,17 +135,14 @@ class Component:
             trace=np.zeros_like(self.trace),
             pull=np.zeros_like(self.pull),
         )
-        for evidence, quadratic in zip(blocks, quadratics, strict=True):
-            scores = infer_scores(quadratic.first(n_columns))
-            local = infer(
-                evidence, scores, subspace, problem.likelihood, variances.psi, problem.cohort.basis
-            )
+        for evidence, local in zip(blocks, posteriors, strict=True):
             who, rows = evidence.block.subjects, evidence.block.rows
-            new.scores[who], new.moments[who] = scores.mean, scores.moments
+            new.scores[who], new.moments[who] = local.scores.mean, local.scores.moments
             new.log_evidence[who], new.weights[who] = local.log_evidence, local.weights
             new.trace[who], new.pull[who] = local.trace, local.pull
+            # Full steps can oscillate when a subject's classes are separable.
             overshot = local.log_evidence < self.log_evidence[who] - 0.1
-            new.rates[who] = (self.rates[who] * np.where(overshot, 0.5, 1.3)).clip(0.05, FULL_RATE)
+            new.rates[who] = (self.rates[who] * np.where(overshot, 0.5, 1.3)).clip(0.05, 1)
             rate, old, aim = new.rates[who, None], evidence.sites, local.next_sites
             new.sites.precision[rows] = old.precision + rate * (aim.precision - old.precision)
             new.sites.shift[rows] = old.shift + rate[..., None] * (aim.shift - old.shift)
@@ -142,7 +152,7 @@ class Component:
     def sites_of(self, block: Block, problem: Problem, variances: Variances) -> Sites:
         """The sites of a block's trials."""
         if isinstance(problem.likelihood, Gaussian):
-            return regression_sites(block, variances)
+            return regression_sites(block, variances.noise, self.gap_noise[block.subjects])
         return Sites(self.sites.precision[block.rows], self.sites.shift[block.rows])
 
 

@@ -53,7 +53,13 @@ class EM:
         While `settling`, new components keep their members and their factors.
         """
         components = [
-            component.updated(self.problem, state.variances, state.shares[:, index], not settling)
+            component.updated(
+                self.problem,
+                state.variances,
+                state.shares[:, index],
+                prune=not settling,
+                with_slopes=only is None,
+            )
             if only is None or index in only
             else component
             for index, component in enumerate(state.components)
@@ -81,7 +87,7 @@ class EM:
         pairs = list(zip(state.shares.T, state.components, strict=True))
         trace = np.sum([share @ component.trace for share, component in pairs], axis=0)
         pull = np.sum([share @ component.pull for share, component in pairs], axis=0)
-        return state.variances.updated(trace, pull, self.problem.priors)
+        return state.variances.updated(trace[:-1], pull[:-1], self.problem.priors)
 
     def settle(self, state: State, only: Collection[int] | None = None) -> State:
         """Let new components take shape, then sweep once."""
@@ -97,18 +103,17 @@ class EM:
         max_iter: int,
         tolerance: float,
         only: Collection[int] | None = None,
-        rival: float | None = None,
+        rival: float = -np.inf,
+        enough: float = np.inf,
     ) -> Ascent:
         """Iterate from a swept state until the objective rises by less than `tolerance` nats.
 
-        With `only`, the other components and the variances stay as they are. With a `rival`
-        objective, stop as soon as it is beaten or out of reach.
+        With `only`, the other components and the variances stay as they are. Stop early if
+        the objective `rival` is out of reach, or once the objective exceeds `enough`.
         """
         best, objectives, stalled = state, [state.objective], 0
         stride = _Stride(len(state.variances.values))
-        while len(objectives) < max_iter and stalled < PATIENCE:
-            if rival is not None and best.objective > rival:
-                break
+        while len(objectives) < max_iter and stalled < PATIENCE and best.objective <= enough:
             start = state
             if only is None:
                 aim = self.next_variances(state)
@@ -129,7 +134,7 @@ class EM:
             recent = best.objective - objectives[-3:][0]
             if len(objectives) > 2 and recent < tolerance:
                 return Ascent(best, objectives, True)
-            if rival is not None and len(objectives) > 2 and best.objective + 4 * recent < rival:
+            if len(objectives) > 2 and best.objective + 5 * recent < rival:
                 break
         return Ascent(best, objectives, stalled == PATIENCE)
 

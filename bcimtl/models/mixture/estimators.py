@@ -78,7 +78,7 @@ class SubspaceMixture(LinearMultitask):
         standardize: Standardize = True,
         n_init: int = 5,
         max_iter: int = 500,
-        tol: float = 1e-5,
+        tol: float = 5e-5,
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components

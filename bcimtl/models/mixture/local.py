@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bcimtl.models.mixture.cohort import Block
-from bcimtl.models.mixture.collapse import Collapsed, Sites, log_determinants
+from bcimtl.models.mixture.collapse import Collapsed, Sites, log_determinants, sandwich_diagonal
 from bcimtl.models.mixture.likelihoods import Gaussian, Likelihood
 from bcimtl.models.mixture.subspace import Subspace, mix_columns, project
-from bcimtl.models.mixture.variances import Variances
 
 LEAST_CURVATURE = 1e-8
 
@@ -50,25 +49,22 @@ class Local:
     log_evidence: NDArray  # (n_subjects,) of the trials, with weights and scores integrated out
     weights: NDArray  # (n_subjects, n_weights, n_outputs) posterior means
     next_sites: Sites
-    # The objective's derivative by Ψ and the two noise variances is (pull - trace) / 2.
+    # The objective's derivative by Ψ, the noise and the gap noise is (pull - trace) / 2.
     trace: NDArray  # (n_subjects, n_weights + 2)
     pull: NDArray
 
 
-def regression_sites(block: Block, variances: Variances) -> Sites:
-    """The exact sites of Gaussian noise."""
-    precision = 1 / (variances.noise + variances.imputation_noise * block.imputed)
+def regression_sites(block: Block, noise: float, gap_noise: NDArray) -> Sites:
+    """The exact sites of Gaussian noise, which is greater in trials with filled-in features."""
+    precision = 1 / (noise + gap_noise[:, None] * block.imputed)
     return Sites(precision, (precision * block.y)[..., None])
 
 
 def score_quadratic(evidence: Collapsed, subspace: Subspace) -> Quadratic:
     """Average the subjects' log evidence over the subspace's posterior."""
-    n_subjects, (_, n_columns, n_outputs) = len(evidence.left), subspace.mean.shape
-    left, right = (
-        project(side, subspace.mean).mT.reshape(n_subjects, -1, n_columns)
-        for side in (evidence.left, evidence.right)
-    )
-    gram = left.mT @ right + n_outputs * np.tensordot(evidence.diagonal, subspace.covariance, 1)
+    projected = project(evidence.span, subspace.mean).transpose(0, 3, 1, 2)
+    gram = np.sum(projected.mT @ (evidence.core[:, None] @ projected), axis=1)
+    gram += projected.shape[1] * np.tensordot(evidence.diagonal, subspace.covariance, 1)
     linear = np.tensordot(evidence.information, subspace.mean, ((1, 2), (0, 2)))
     return Quadratic(evidence.log_scale, linear, (gram + gram.mT) / 2, evidence.block.design)
 
@@ -96,25 +92,33 @@ def infer(
     likelihood: Likelihood,
     psi: NDArray,
     basis: NDArray,
+    with_slopes: bool,
 ) -> Local:
-    """Complete the posterior, from the `scores` that this evidence and subspace give."""
+    """Complete the posterior, from the `scores` that this evidence and subspace give.
+
+    Ψ's part of `trace` and `pull` is costly, and stays zero unless `with_slopes`.
+    """
     block, (precision, shift) = evidence.block, evidence.sites
-    real, (n_subjects, n_trials, n_outputs) = block.rows >= 0, shift.shape
-    projected = project(evidence.smoother, subspace.mean)
-    mean = mix_columns(projected, scores.mean[..., None])[:, :, 0] + evidence.offset
-    by_scores = mix_columns(projected, scores.root).reshape(n_subjects, n_trials, -1)
-    by_direction = np.tensordot(scores.moments, subspace.covariance, ((1, 2), (1, 2)))
-    structured = np.vecdot(by_scores, by_scores) / n_outputs
-    structured += (evidence.smoother**2 @ by_direction[..., None])[..., 0]
+    real, (n_subjects, _, n_outputs) = block.rows >= 0, shift.shape
+    span, core, lift = evidence.span, evidence.core, evidence.lift
+    projected = project(span, subspace.mean)
+    mean = lift @ mix_columns(projected, scores.mean[..., None])[:, :, 0] + evidence.offset
+    # The covariance of span @ η, from doubt about the scores and about the subspace.
+    by_scores = mix_columns(projected, scores.root).reshape(n_subjects, span.shape[1], -1)
+    doubt = by_scores @ by_scores.mT / n_outputs
+    if subspace.covariance.any():
+        by_direction = np.tensordot(scores.moments, subspace.covariance, ((1, 2), (1, 2)))
+        doubt += (span * by_direction[:, None]) @ span.mT
+    structured = np.vecdot(lift @ doubt, lift)
     variance = structured + evidence.own_variance
 
     residual = shift - precision[..., None] * mean
-    pulled = block.X.mT @ np.concatenate([residual, precision[..., None] * by_scores], axis=2)
-    unsure = (evidence.right * by_direction[:, None]) @ evidence.right.mT @ evidence.feature_left
+    pulled = block.X.mT @ residual
     trace, pull = np.zeros((2, n_subjects, len(psi) + 2))
-    trace[:, :-2] = n_outputs * evidence.feature_diagonal
-    pull[:, :-2] = np.vecdot(pulled, pulled)
-    pull[:, :-2] += n_outputs * np.einsum("srd,srd->sd", unsure, evidence.feature_left)
+    if with_slopes:
+        trace[:, :-2] = n_outputs * sandwich_diagonal(evidence.feature_span, core)
+        pull[:, :-2] = n_outputs * sandwich_diagonal(evidence.feature_span, core @ doubt @ core)
+        pull[:, :-2] += np.vecdot(pulled, pulled)
 
     if isinstance(likelihood, Gaussian):
         next_sites = evidence.sites
@@ -135,5 +139,5 @@ def infer(
 
     log_evidence = scores.log_evidence + np.sum(beyond_sites, axis=1, where=real)
     weights = basis @ np.tensordot(scores.mean, subspace.mean, (1, 1))
-    weights += psi[:, None] * pulled[..., :n_outputs]
+    weights += psi[:, None] * pulled
     return Local(scores, log_evidence, weights, next_sites, trace, pull.clip(min=0))

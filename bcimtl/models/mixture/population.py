@@ -26,7 +26,9 @@ class Prior:
         """Every subject's posterior, each to within `tolerance` nats of its evidence."""
         factors = np.zeros((problem.cohort.n_subjects, self.subspace.n_factors))
         component = Component.start(problem, self.subspace, factors, sites)
-        for _ in range(1 if isinstance(problem.likelihood, Gaussian) else 100):
+        has_gaps = any(block.imputed.any() for block in problem.cohort.blocks)
+        exact = isinstance(problem.likelihood, Gaussian) and not has_gaps
+        for _ in range(1 if exact else 100):
             before, component = component, component.updated(problem, self.variances)
             if np.abs(component.log_evidence - before.log_evidence).max() < tolerance:
                 break

@@ -1,22 +1,16 @@
-"""Guesses at which subjects belong together. The objective judges them."""
+"""Changes of structure that EM cannot make on its own. The objective judges them."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.neighbors import NearestNeighbors
-from sklearn.utils.extmath import randomized_svd
 
 from bcimtl.models.mixture.em import State
+from bcimtl.models.mixture.partitions import partition, principal_scores
 
-Likeness = Literal["position", "direction"]
-LIKENESSES: tuple[Likeness, ...] = ("position", "direction")
+DOUBT = 8.0  # a lead of fewer nats than this may be a subject's own doing
 
 
 @dataclass(frozen=True)
@@ -34,33 +28,11 @@ class Move:
         return (self.kind, self.n_factors, *sorted(mask.tobytes() for mask in self.members))
 
 
-def principal_scores(points: NDArray, n_axes: int) -> NDArray:
-    """Coordinates (n_points, at most n_axes) along the main axes of the centred points."""
-    n_axes = min(n_axes, *points.shape)
-    if not n_axes:
-        return points[:, :0]
-    left, singular, _ = randomized_svd(points - points.mean(axis=0), n_axes, random_state=0)
-    return left * singular
-
-
-def partition(
-    points: NDArray, n_groups: int, likeness: Likeness, rng: np.random.RandomState
-) -> NDArray[np.intp]:
-    """A group for each of the points (n_points, n_dimensions).
-
-    By "position" finds clusters. By "direction" finds subspaces that cross at the centre,
-    where clustering fails: points of one subspace lie along the same lines through it.
-    """
-    if likeness == "direction":
-        points = _line_embedding(points - points.mean(axis=0), n_groups)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # identical subjects are fine
-        return KMeans(n_groups, n_init=3, random_state=rng).fit_predict(points)
-
-
 def moves(state: State, points: NDArray, rng: np.random.RandomState) -> Iterator[Move]:
     """Changes worth trying, given rough weights `points` (n_subjects, n_dimensions)."""
     outlying = state.shares.sum(axis=1) < 0.5
+    evidence = np.column_stack([component.log_evidence for component in state.components])
+    nearest = evidence.argmax(axis=1)
     owner = np.where(outlying, -1, state.shares.argmax(axis=1))
     groups = [owner == index for index in range(len(state.components))]
     ranks = [component.subspace.n_factors for component in state.components]
@@ -70,10 +42,19 @@ def moves(state: State, points: NDArray, rng: np.random.RandomState) -> Iterator
         for first, second in _nearest_pairs(groups, points):
             union = groups[first] | groups[second]
             yield Move("merge", (first, second), (union,), ranks[first] + ranks[second] + 1)
+        # A component bends towards its members, which then stay. Refit without the doubtful ones.
+        runner_up, best = np.sort(evidence, axis=1)[:, -2:].T
+        sure = best - runner_up > DOUBT
+        if not sure[~outlying].all() and all((group & sure).sum() > 1 for group in groups):
+            cores = tuple(group & sure for group in groups)
+            yield Move("reconsider", tuple(range(len(groups))), cores, max(ranks) + 1)
     for index, (group, rank) in enumerate(zip(groups, ranks, strict=True)):
         if group.sum() < 2:
             continue
         yield Move("regrow", (index,), (group,), rank + 2)
+        # A subject may look like an outlier only because the component never learned from it.
+        if (strays := outlying & (nearest == index)).any():
+            yield Move("adopt", (index,), (group | strays,), rank + 1)
         # A factor that serves one subject hides an outlier.
         moments = np.tensordot(state.shares[:, index], state.components[index].moments, 1)
         scores = state.components[index].scores
@@ -82,11 +63,10 @@ def moves(state: State, points: NDArray, rng: np.random.RandomState) -> Iterator
             yield Move("evict", (index,), (ordinary,), rank)
         if group.sum() < 4:
             continue
-        for likeness in LIKENESSES:
-            half = np.zeros_like(group)
-            half[group] = partition(principal_scores(points[group], 10), 2, likeness, rng)
-            if 0 < half.sum() < group.sum():
-                yield Move("split", (index,), (half, group & ~half), rank + 1)
+        half = np.zeros_like(group)
+        half[group] = partition(points[group], 2, 5, rng)
+        if 0 < half.sum() < group.sum():
+            yield Move("split", (index,), (half, group & ~half), rank + 1)
     if outlying.sum() > 1:
         yield Move("gather", (), (outlying,), 2)
 
@@ -104,21 +84,6 @@ def _nearest_pairs(groups: list[NDArray[np.bool_]], points: NDArray) -> list[tup
         nearest = NearestNeighbors(n_neighbors=1).fit(summary).kneighbors()[1][:, 0]
         pairs |= {(filled[min(i, j)], filled[max(i, j)]) for i, j in enumerate(nearest)}
     return sorted(pairs)
-
-
-def _line_embedding(points: NDArray, n_groups: int) -> NDArray:
-    """Spectral coordinates of the graph that links each point to the nearest lines."""
-    n_points, lines = len(points), _unit(points)
-    n_neighbours = min(n_points, max(6, int(2 * np.log(n_points))))
-    search = NearestNeighbors(n_neighbors=n_neighbours).fit(np.vstack([lines, -lines]))
-    distance, neighbour = search.kneighbors(lines)
-    closeness = (1 - distance.ravel() ** 2 / 2) ** 4 + 1e-12
-    rows = np.arange(n_points).repeat(n_neighbours)
-    graph = sparse.csr_array((closeness, (rows, neighbour.ravel() % n_points)), (n_points,) * 2)
-    graph = graph + graph.T
-    balance = sparse.diags_array(graph.sum(axis=1) ** -0.5)
-    walk = balance @ graph @ balance + sparse.eye_array(n_points)
-    return _unit(randomized_svd(walk, n_groups, n_iter=30, random_state=0)[0])
 
 
 def _unit(rows: NDArray) -> NDArray:

@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from bcimtl.models.mixture.collapse import Sites
 from bcimtl.models.mixture.component import Component, Problem
 from bcimtl.models.mixture.em import EM, Ascent, State
+from bcimtl.models.mixture.partitions import partition, principal_scores
 from bcimtl.models.mixture.population import Population, Prior, lone_priors, weight_size
-from bcimtl.models.mixture.proposals import LIKENESSES, Move, moves, partition, principal_scores
+from bcimtl.models.mixture.proposals import Move, moves
 from bcimtl.models.mixture.subspace import FLAT, Subspace
 from bcimtl.models.mixture.variances import Variances
 
 TRIAL_ITERATIONS = 25  # for a start or a move to show its worth
+ROUGH = 5  # how much looser the tolerance is for fits that are only stepping stones
 WORTHWHILE = 0.5  # nats that a move must gain
 
 
@@ -46,12 +49,13 @@ class Found:
 def search(problem: Problem, plan: Plan, gate_inputs: NDArray, rng: np.random.RandomState) -> Found:
     """Fit the model."""
     tolerance = plan.tol * problem.cohort.n_trials
-    ascent = _pilot(problem, plan.max_iter, tolerance)
+    structured = plan.outlier_rate or plan.n_components > 1 or plan.n_factors
+    ascent = _pilot(problem, plan.max_iter, tolerance * (ROUGH if structured else 1))
     pilot, variances = ascent.state.components[0], ascent.state.variances
     lone = lone_priors(problem, pilot.weights, variances) if plan.outlier_rate else []
     as_lone = [prior.condition(problem, 0.05, pilot.sites) for prior in lone]
     lone_joint = [c.log_evidence + np.log(plan.outlier_rate / len(lone)) for c in as_lone]
-    if lone or plan.n_components > 1 or plan.n_factors:
+    if structured:
         alone = np.logaddexp.reduce(lone_joint, axis=0) if lone else -np.inf
         em = EM(problem, gate_inputs, plan.concentration, plan.outlier_rate, alone)
         ascent = _Search(em, plan, ascent.state, tolerance, rng).run()
@@ -62,12 +66,8 @@ def search(problem: Problem, plan: Plan, gate_inputs: NDArray, rng: np.random.Ra
     components = [state.components[index] for index in order]
     joint = np.column_stack([component.log_evidence for component in components])
     joint += state.gate.expected_log[:, order] + np.log1p(-plan.outlier_rate)
-    variances = state.variances
-    if not any(block.imputed.any() for block in problem.cohort.blocks):
-        # Never learned, but a new subject may lack features.
-        variances.values[-2] = weight_size(pilot.weights, variances)
     population = Population(
-        (*(Prior(component.subspace, variances) for component in components), *lone),
+        (*(Prior(component.subspace, state.variances) for component in components), *lone),
         state.gate.coefficients[:, order],
         plan.outlier_rate,
         problem.cohort.basis,
@@ -92,13 +92,21 @@ def _pilot(problem: Problem, max_iter: int, tolerance: float) -> Ascent:
     return em.ascend(em.sweep(State((component,), variances, everyone)), max_iter, tolerance)
 
 
+def _rough_weights(problem: Problem, pilot: State) -> NDArray:
+    """(n_subjects, n_dimensions), under one variance for all, or a few features would dominate."""
+    (component,), psi = pilot.components, pilot.variances.psi
+    even = pilot.variances.with_psi(np.full_like(psi, psi.mean()))
+    fit = Prior(component.subspace, even).condition(problem, 0.5, component.sites)
+    return fit.weights.reshape(len(fit.weights), -1)
+
+
 class _Search:
     def __init__(
         self, em: EM, plan: Plan, pilot: State, tolerance: float, rng: np.random.RandomState
     ) -> None:
         self.em, self.plan, self.tolerance, self.rng = em, plan, tolerance, rng
         self.pilot, self.pilot_variances = pilot.components[0], pilot.variances
-        self.points = self.pilot.weights.reshape(len(pilot.shares), -1)
+        self.points = _rough_weights(em.problem, pilot)
         self.size = weight_size(self.pilot.weights, pilot.variances)
         self.choosing = plan.concentration is not None
         self.tried: set[tuple[object, ...]] = set()
@@ -108,7 +116,7 @@ class _Search:
         objectives = ascent.objectives
         while True:
             ascent = self._converge(ascent.state)
-            objectives += ascent.objectives[1:]
+            objectives += ascent.objectives
             moved = self._move(ascent.state)
             if moved is None:
                 return Ascent(ascent.state, objectives, ascent.converged)
@@ -116,35 +124,41 @@ class _Search:
             objectives.append(moved.objective)
 
     def _best_start(self) -> Ascent:
-        plan, reduced = self.plan, principal_scores(self.points, 10)
-        n_subjects = len(reduced)
+        plan, n_subjects = self.plan, len(self.points)
         ascents: list[Ascent] = []
         for start in range(plan.n_init):
             n_groups = plan.n_components
             if self.choosing:  # first everyone together, then ever finer partitions
-                n_groups = min(n_groups, 1 + 2 * ((start + 1) // 2), max(n_subjects // 4, 1))
-            labels = np.zeros(n_subjects, dtype=np.intp)
-            if n_groups > 1:
-                labels = partition(reduced, n_groups, LIKENESSES[start % 2], self.rng)
+                n_groups = min(n_groups, start + 1, max(n_subjects // 4, 1))
+            n_axes = min(2 * n_groups + start % 3, 12)
+            labels = partition(self.points, n_groups, n_axes, self.rng)
             groups = tuple(labels == group for group in range(n_groups))
-            move = Move("start", (), groups, plan.n_factors if n_groups == 1 else 4)
+            if self.choosing:
+                groups = tuple(group for group in groups if group.any())
+            move = Move("start", (), groups, plan.n_factors if n_groups == 1 else 3)
             if move.key in self.tried:
                 continue
             self.tried.add(move.key)
             # The pilot's Ψ explains all that subjects differ by, leaving components nothing to do.
-            values = self.pilot_variances.values.copy()
-            values[:-3] *= 0.2
-            values[-1] *= 0.2
-            empty = State((), Variances(values), np.zeros((n_subjects, 0)))
+            tighter = self.pilot_variances.with_psi(self.pilot_variances.psi / 5)
+            empty = State((), tighter, np.zeros((n_subjects, 0)))
             state = self.em.settle(self._apply(empty, move))
             state = self.em.sweep(_reopened(state))
-            rival = max((ascent.state.objective for ascent in ascents), default=None)
+            rival = max((ascent.state.objective for ascent in ascents), default=-np.inf)
             limit = min(TRIAL_ITERATIONS, plan.max_iter)
-            ascents.append(self.em.ascend(state, limit, 10 * self.tolerance, rival=rival))
+            ascents.append(self.em.ascend(state, limit, ROUGH * self.tolerance, rival=rival))
+            if self.choosing and start > 1 and ascents[-1].state.objective < rival + WORTHWHILE:
+                break  # finer partitions have stopped paying, and splits can still find them
         return max(ascents, key=lambda ascent: ascent.state.objective)
 
     def _converge(self, state: State) -> Ascent:
-        return self.em.ascend(_reopened(state), self.plan.max_iter, self.tolerance)
+        """Run EM to its end; the objectives are those beyond the state's own."""
+        # One sweep of everything first, as a move leaves no slopes for the variances.
+        swept = self.em.sweep(_reopened(state))
+        ascent = self.em.ascend(swept, self.plan.max_iter, self.tolerance)
+        if ascent.state.objective < state.objective:
+            return Ascent(state, [], ascent.converged)
+        return replace(ascent, objectives=[x for x in ascent.objectives if x > state.objective])
 
     def _move(self, state: State) -> State | None:
         """The state after the first untried move that pays."""
@@ -163,7 +177,9 @@ class _Search:
             only = range(n_kept, len(trial.components)) if n_kept and move.members else None
             trial = self.em.settle(trial, only) if move.members else self._rehomed(trial, state)
             rival = state.objective + WORTHWHILE
-            trial = self.em.ascend(trial, TRIAL_ITERATIONS, self.tolerance, only, rival).state
+            trial = self.em.ascend(
+                trial, TRIAL_ITERATIONS, self.tolerance, only, rival, rival
+            ).state
             if trial.objective > rival:
                 return trial
         return None
@@ -175,7 +191,7 @@ class _Search:
             return self.em.problem.ard and has_room
         if move.kind == "evict":
             return self.plan.outlier_rate > 0
-        return self.choosing and count <= self.plan.n_components
+        return count <= self.plan.n_components if self.choosing else count == self.plan.n_components
 
     def _apply(self, state: State, move: Move) -> State:
         kept = [index for index in range(len(state.components)) if index not in move.removed]
@@ -184,14 +200,15 @@ class _Search:
         active = touched.copy()
         for index in move.removed:
             active |= state.components[index].active
-        new = [self._seed(members, move.n_factors, state, move) for members in move.members]
+        sites = self._best_sites(state)
+        new = [self._seed(members, move.n_factors, sites) for members in move.members]
         new = [
             replace(component, active=active if move.kind != "start" else members)
             for component, members in zip(new, move.members, strict=True)
         ]
         return State((*(state.components[index] for index in kept), *new), state.variances, shares)
 
-    def _seed(self, members: NDArray, n_factors: int, state: State, move: Move) -> Component:
+    def _seed(self, members: NDArray, n_factors: int, sites: Sites) -> Component:
         """A component whose factors start from the main axes of its members' rough weights."""
         problem, count = self.em.problem, int(members.sum())
         n_factors = (
@@ -200,10 +217,17 @@ class _Search:
         factors = np.zeros((len(members), n_factors))
         if count > 1:
             axes = principal_scores(self.points[members], min(n_factors, count - 1))
-            factors[members, : axes.shape[1]] = axes / axes.std(axis=0).clip(min=1e-100)
-        sites = state.components[move.removed[0]].sites if len(move.removed) == 1 else None
-        subspace = _blank(problem, n_factors, self.size)
-        return Component.start(problem, subspace, factors, sites or self.pilot.sites)
+            factors[members, : axes.shape[1]] = axes / np.sqrt(np.mean(axes**2, axis=0) + 1e-20)
+        return Component.start(problem, _blank(problem, n_factors, self.size), factors, sites)
+
+    def _best_sites(self, state: State) -> Sites:
+        """Each subject's sites under its own component, or else the pilot's."""
+        precision, shift = (array.copy() for array in self.pilot.sites)
+        for shares, component in zip(state.shares.T, state.components, strict=True):
+            for block in self.em.problem.cohort.blocks:
+                rows = block.rows[shares[block.subjects] > 0.5]
+                precision[rows], shift[rows] = (array[rows] for array in component.sites)
+        return Sites(precision, shift)
 
     def _rehomed(self, trial: State, before: State) -> State:
         """Offer the subjects of a dissolved component to the others."""

@@ -63,7 +63,7 @@ class Subspace:
         )
 
     def columns(self, basis: NDArray) -> NDArray:
-        """The posterior mean by input instead of by direction, (n_columns, n_weights, n_outputs)."""
+        """The mean by input instead of by direction, (n_columns, n_weights, n_outputs)."""
         return basis @ self.mean.swapaxes(0, 1)
 
     def second_moments(self) -> NDArray:
@@ -96,8 +96,9 @@ def refit(subspace: Subspace, members: Sequence[Members], priors: bool, ard: boo
     def precision_times(matrix: NDArray) -> NDArray:
         product = matrix / prior[..., None]
         for evidence, moments, _ in members:
-            mixed = mix_columns(project(evidence.right, matrix), moments)
-            flat = evidence.left.reshape(-1, n_directions)
+            mixed = mix_columns(project(evidence.span, matrix), moments)
+            mixed = evidence.core @ mixed.reshape(*mixed.shape[:2], -1)
+            flat = evidence.span.reshape(-1, n_directions)
             product += (flat.T @ mixed.reshape(len(flat), -1)).reshape(matrix.shape)
         return product
 
