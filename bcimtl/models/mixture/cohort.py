@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-BLOCK_VALUES = 2**17  # small enough for a block's intermediate arrays to stay in cache
+BLOCK_VALUES = 2**18  # small enough for a block's intermediate arrays to stay in cache
 PADDING = 1.3  # the longest subject of a block, relative to its shortest
 
 

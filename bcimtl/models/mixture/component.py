@@ -1,6 +1,6 @@
 """A component together with its view of every subject, and one round of its updates."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from bcimtl.models.mixture.local import (
     score_quadratic,
 )
 from bcimtl.models.mixture.subspace import Members, Subspace, realign, refit
+from bcimtl.models.mixture.threads import BlockMap
 from bcimtl.models.mixture.variances import Variances, best_pooled, pooled_log_prior
 
 GAP_POOLING = 1.0  # weak, because the weights of the features that a subject lacks vary widely
@@ -31,6 +32,7 @@ class Problem:
     likelihood: Likelihood
     priors: bool = True
     ard: bool = False
+    map_blocks: BlockMap = field(default_factory=lambda: map)
 
     @property
     def usual_gap_noise(self) -> float:
@@ -88,11 +90,16 @@ class Component:
         with_slopes: bool = False,
     ) -> Self:
         """Refit the subspace to the responsibilities `shares`, if given, then the subjects."""
-        cohort, subspace = problem.cohort, self.subspace
-        blocks = [
-            collapse(block, self.sites_of(block, problem, variances), variances.psi, cohort.basis)
-            for block in cohort.blocks_of(self.active)
-        ]
+        psi, basis, subspace = variances.psi, problem.cohort.basis, self.subspace
+
+        def evidence_of(block: Block) -> Collapsed:
+            return collapse(block, self.sites_of(block, problem, variances), psi, basis)
+
+        def posterior_of(evidence: Collapsed, quadratic: Quadratic) -> Local:
+            scores = infer_scores(quadratic.first(len(subspace.relevance)))
+            return infer(evidence, scores, subspace, problem.likelihood, psi, basis, with_slopes)
+
+        blocks = list(problem.map_blocks(evidence_of, problem.cohort.blocks_of(self.active)))
         if shares is not None:
             moments, scores = shares[:, None, None] * self.moments, shares[:, None] * self.scores
             members = [
@@ -104,12 +111,7 @@ class Component:
         quadratics = [score_quadratic(each, subspace) for each in blocks]
         if prune and problem.ard and shares is not None:
             subspace = _pruned(subspace, quadratics, [shares[b.block.subjects] for b in blocks])
-        likelihood, psi, posteriors = problem.likelihood, variances.psi, []
-        for evidence, quadratic in zip(blocks, quadratics, strict=True):
-            scores = infer_scores(quadratic.first(len(subspace.relevance)))
-            posteriors.append(
-                infer(evidence, scores, subspace, likelihood, psi, cohort.basis, with_slopes)
-            )
+        posteriors = list(problem.map_blocks(posterior_of, blocks, quadratics))
         new = self._gathered(subspace, blocks, posteriors)
         trace, energy = new.trace[:, -1], new.pull[:, -1] * self.gap_noise**2
         prior = problem.usual_gap_noise, GAP_POOLING

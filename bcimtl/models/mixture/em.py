@@ -25,6 +25,11 @@ class State:
     gate: Gate | None = None
     objective: float = -np.inf
 
+    @property
+    def log_evidence(self) -> NDArray:
+        """(n_subjects, n_components)."""
+        return np.column_stack([component.log_evidence for component in self.components])
+
 
 @dataclass(frozen=True)
 class Ascent:

@@ -28,7 +28,8 @@ class SubspaceMixture(LinearMultitask):
         Each component's dimension. With "auto", relevance determination chooses up to
         `max_factors`. 0 gives plain clusters.
     concentration : float
-        Of the Dirichlet process; larger values favour more components.
+        Of the Dirichlet process; larger values favour more components. A gate takes the
+        process's place, and then the evidence for the gate's coefficients limits their number.
     outlier_rate : float
         The prior probability that a subject belongs to no component, and so neither informs
         the others nor borrows more than a scale from them. 0 turns that off.
@@ -172,8 +173,10 @@ class RandomCoefficients(LinearMultitask):
     method : "bayes" or "ml"
         "bayes" puts priors on the mean and covariance, which matters when features are many.
         "ml" is maximum likelihood, as in a classical mixed model.
-    standardize, max_iter, tol, random_state
+    standardize, max_iter, tol
         As for the mixture of subspaces.
+    random_state
+        Accepted so that models are interchangeable; this fit involves no chance.
 
     Attributes
     ----------

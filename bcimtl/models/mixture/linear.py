@@ -22,6 +22,7 @@ from bcimtl.models.mixture.inputs import Inputs
 from bcimtl.models.mixture.likelihoods import Gaussian, Likelihood, Logistic, Softmax, for_classes
 from bcimtl.models.mixture.posterior import Outputs, Posterior
 from bcimtl.models.mixture.search import search
+from bcimtl.models.mixture.threads import block_threads
 from bcimtl.models.mixture.traits import Traits
 from bcimtl.models.scaling import Scaling, Standardize
 from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, per_subject
@@ -73,8 +74,9 @@ class LinearMultitask(MultitaskEstimator):
         inputs, imputed = self._inputs.apply(X[labelled])
         gate_inputs, design = self._designs()
         cohort = Cohort.stack(inputs, y, imputed, codes[labelled], design, principal_basis(inputs))
-        problem = Problem(cohort, self._likelihood, plan.priors, plan.ard)
-        found = search(problem, plan, gate_inputs, check_random_state(self.random_state))
+        with block_threads(cohort) as map_blocks:
+            problem = Problem(cohort, self._likelihood, plan.priors, plan.ard, map_blocks)
+            found = search(problem, plan, gate_inputs, check_random_state(self.random_state))
         self._population = found.population
         self.lower_bounds_ = np.array(found.objectives) - len(y) * np.log(self._unit.scale[0])
         self.n_iter_, self.converged_ = len(found.objectives), found.converged

@@ -62,8 +62,5 @@ def plant(
     features, targets = np.concatenate(X), np.concatenate(y)
     subjects, trial = np.divmod(np.arange(len(targets)), n_trials + n_test)
     train, test = trial < n_trials, trial >= n_trials
-    return Planted(
-        *(column[rows] for rows in (train, test) for column in (features, targets, subjects)),
-        components,
-        loadings,
-    )
+    trials = [column[rows] for rows in (train, test) for column in (features, targets, subjects)]
+    return Planted(*[*trials, components, loadings])

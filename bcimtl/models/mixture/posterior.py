@@ -68,7 +68,8 @@ class Posterior:
                     (who, which, probability[who, index], fit.weights[who], scores, moments)
                 )
         columns = [np.concatenate(column) for column in zip(*terms, strict=True)]
-        return cls(*columns, np.vstack(explained), np.cumsum([0, *map(len, explained)]))
+        columns += [np.vstack(explained), np.cumsum([0, *map(len, explained)])]
+        return cls(*columns)
 
     def mean_weights(self) -> NDArray:
         """(n_subjects, n_weights, n_outputs)."""
@@ -82,7 +83,7 @@ class Posterior:
         """For inputs X (n_trials, n_weights), each trial under every term of its subject."""
         order = np.argsort(subjects, kind="stable")
         starts, ends = np.searchsorted(subjects[order], [self.subject, self.subject + 1])
-        for term in np.flatnonzero(ends > starts):
+        for term in np.flatnonzero(ends > starts).tolist():
             rows = order[starts[term] : ends[term]]
             yield Outputs(
                 rows,

@@ -64,8 +64,7 @@ def search(problem: Problem, plan: Plan, gate_inputs: NDArray, rng: np.random.Ra
     assert state.gate is not None
     order = np.argsort(-state.shares.sum(axis=0), kind="stable")
     components = [state.components[index] for index in order]
-    joint = np.column_stack([component.log_evidence for component in components])
-    joint += state.gate.expected_log[:, order] + np.log1p(-plan.outlier_rate)
+    joint = (state.log_evidence + state.gate.expected_log)[:, order] + np.log1p(-plan.outlier_rate)
     population = Population(
         (*(Prior(component.subspace, state.variances) for component in components), *lone),
         state.gate.coefficients[:, order],
@@ -113,14 +112,14 @@ class _Search:
 
     def run(self) -> Ascent:
         ascent = self._best_start()
-        objectives = ascent.objectives
+        state, objectives = ascent.state, ascent.objectives
         while True:
-            ascent = self._converge(ascent.state)
+            ascent = self._converge(state)
             objectives += ascent.objectives
             moved = self._move(ascent.state)
             if moved is None:
                 return Ascent(ascent.state, objectives, ascent.converged)
-            ascent = replace(ascent, state=moved)
+            state = moved
             objectives.append(moved.objective)
 
     def _best_start(self) -> Ascent:
@@ -136,12 +135,11 @@ class _Search:
             if self.choosing:
                 groups = tuple(group for group in groups if group.any())
             move = Move("start", (), groups, plan.n_factors if n_groups == 1 else 3)
-            if move.key in self.tried:
-                continue
-            self.tried.add(move.key)
             # The pilot's Ψ explains all that subjects differ by, leaving components nothing to do.
             tighter = self.pilot_variances.with_psi(self.pilot_variances.psi / 5)
             empty = State((), tighter, np.zeros((n_subjects, 0)))
+            if not self._is_new(move, empty):
+                continue
             state = self.em.settle(self._apply(empty, move))
             state = self.em.sweep(_reopened(state))
             rival = max((ascent.state.objective for ascent in ascents), default=-np.inf)
@@ -162,15 +160,15 @@ class _Search:
 
     def _move(self, state: State) -> State | None:
         """The state after the first untried move that pays."""
-        empty = tuple(np.flatnonzero(state.shares.sum(axis=0) < 0.1))
+        empty = tuple(np.flatnonzero(state.shares.sum(axis=0) < 0.1).tolist())
         if self.choosing and 0 < len(empty) < len(state.components):
             trial = self._rehomed(self._apply(state, Move("dissolve", empty, (), 0)), state)
             if trial.objective > state.objective:
                 return trial
-        for move in moves(state, self.points, self.rng):
-            if move.key in self.tried or not self._allows(move, state):
+        may_add = self.choosing and len(state.components) < self.plan.n_components
+        for move in moves(state, self.points, self.em.gate_inputs[:, 1:], may_add, self.rng):
+            if not (self._allows(move, state) and self._is_new(move, state)):
                 continue
-            self.tried.add(move.key)
             trial = self._apply(state, move)
             n_kept = len(trial.components) - len(move.members)
             # Leaving the rest alone makes a trial cost only as much as the subjects it concerns.
@@ -184,14 +182,18 @@ class _Search:
                 return trial
         return None
 
+    def _is_new(self, move: Move, state: State) -> bool:
+        n_tried = len(self.tried)
+        self.tried.add(move.identity(state))
+        return len(self.tried) > n_tried
+
     def _allows(self, move: Move, state: State) -> bool:
-        count = len(state.components) - len(move.removed) + len(move.members)
         if move.kind == "regrow":
             has_room = state.components[move.removed[0]].subspace.n_factors < self.plan.n_factors
             return self.em.problem.ard and has_room
         if move.kind == "evict":
             return self.plan.outlier_rate > 0
-        return count <= self.plan.n_components if self.choosing else count == self.plan.n_components
+        return self.choosing or len(move.members) == len(move.removed)
 
     def _apply(self, state: State, move: Move) -> State:
         kept = [index for index in range(len(state.components)) if index not in move.removed]
@@ -201,10 +203,12 @@ class _Search:
         for index in move.removed:
             active |= state.components[index].active
         sites = self._best_sites(state)
-        new = [self._seed(members, move.n_factors, sites) for members in move.members]
         new = [
-            replace(component, active=active if move.kind != "start" else members)
-            for component, members in zip(new, move.members, strict=True)
+            replace(
+                self._seed(members, move.n_factors, sites),
+                active=active if state.components else members,
+            )
+            for members in move.members
         ]
         return State((*(state.components[index] for index in kept), *new), state.variances, shares)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import is_classifier
 from sklearn.utils.estimator_checks import check_estimator
+from threadpoolctl import threadpool_limits
 
 from bcimtl import (
     InputError,
@@ -12,6 +13,7 @@ from bcimtl import (
     SubspaceMixtureClassifier,
     SubspaceMixtureRegressor,
 )
+from bcimtl.models.mixture import cohort, threads
 from bcimtl.models.mixture.planted import plant
 
 ESTIMATORS = [
@@ -97,6 +99,16 @@ def test_the_same_seed_gives_the_same_fit():
         SubspaceMixtureClassifier(random_state=3).fit(data.X, data.y, data.subjects) for _ in "12"
     )
     assert np.array_equal(first.coef_, second.coef_)
+
+
+def test_threads_do_not_change_the_fit(monkeypatch):
+    for module in (cohort, threads):
+        monkeypatch.setattr(module, "BLOCK_VALUES", 500)
+    data, fits = plant(0, 12, 4, n_classes=2), []
+    for n_threads in (1, 2):
+        with threadpool_limits(n_threads):
+            fits.append(RandomCoefficientsClassifier().fit(data.X, data.y, data.subjects))
+    assert np.array_equal(fits[0].coef_, fits[1].coef_)
 
 
 def awkward(case):

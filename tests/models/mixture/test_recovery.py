@@ -33,7 +33,7 @@ def test_components_and_their_subspaces_are_recovered(seed, mean_sd):
 
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_classification_recovers_components(n_classes):
-    data = plant(1, 24, 10, 50, n_components=2, n_factors=1, n_classes=n_classes)
+    data = plant(0, n_classes=n_classes)
     model = fit(data)
     assert agreement(model, data) > 0.8
     assert model.score(data.X_test, data.y_test, subjects=data.subjects_test) > 0.75
