@@ -86,9 +86,7 @@ class Hierarchy:
         """Set `position` from the state, and differentiate there."""
         self._curvature = self.information * self.model.gain()
         self._update_scales()
-        for units, weights, scale in zip(
-            self.units, self.model.weights, self._scales, strict=True
-        ):
+        for units, weights, scale in zip(self.units, self.model.weights, self._scales, strict=True):
             torch.div(weights, scale, out=units)
         torch.div(self.log_factors, self.factor_scales.clamp(min=1e-9), out=self._factor_position)
         self.differentiate()
@@ -97,9 +95,7 @@ class Hierarchy:
         """Set the state from `position`."""
         torch.mul(self._factor_position, self.factor_scales, out=self.log_factors)
         self._update_scales()
-        for units, weights, scale in zip(
-            self.units, self.model.weights, self._scales, strict=True
-        ):
+        for units, weights, scale in zip(self.units, self.model.weights, self._scales, strict=True):
             torch.mul(units, scale, out=weights)
 
     def differentiate(self) -> None:

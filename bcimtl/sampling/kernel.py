@@ -1,12 +1,11 @@
 """One iteration of the sampler: a trajectory, then the Gibbs updates."""
 
 import torch
+from scipy.constants import golden
 
 from bcimtl.sampling import hmc
 from bcimtl.sampling.hierarchy import Hierarchy
 from bcimtl.sampling.streams import Streams
-
-GOLDEN = (5**0.5 - 1) / 2
 
 
 class Kernel:
@@ -30,7 +29,7 @@ class Kernel:
         self._iteration += 1
         # Lengths vary so that no direction resonates. All fits follow one fixed sequence, so
         # their long trajectories coincide and few steps of the batch are wasted.
-        stretch = 0.25 + 0.75 * (self._iteration * GOLDEN % 1)
+        stretch = 0.25 + 0.75 * (self._iteration * golden % 1)
         longest = (1.6 * self.length / self.step_size).clamp(max=self.max_steps)
         n_steps = torch.where(self.running, (stretch * longest).ceil().long(), 1)
         # An occasional small step frees a chain from a region stiffer than warm-up saw.

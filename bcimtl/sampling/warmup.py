@@ -9,7 +9,7 @@ from bcimtl.sampling.kernel import Kernel
 
 TARGET_ACCEPTANCE = 0.88
 """Higher than usual: a step that suits the bulk would stick where the sigmas are large."""
-WINDOW_ENDS = (0.0, 0.05, 0.15, 0.35, 0.75)
+WINDOW_ENDS = (0.0, 0.04, 0.12, 0.28, 0.6)
 """Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
 CENTRING = 0.5
 """The share of the Fisher information that is used. It lies in few directions, so its diagonal

@@ -5,7 +5,7 @@ draw then holds its shared weights and sigmas fixed while a chain samples the ne
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -39,16 +39,21 @@ def adapt(
     known_blocks: Mapping[str, int],
     X: NDArray,
     targets: NDArray,
-    seed: np.random.SeedSequence,
+    seed: int,
 ) -> tuple[Posterior, bool]:
     """The new subject's posterior, and whether its chains settled.
 
     `known_blocks` names the fitted blocks that the subject belongs to. In every other level it
     gets a new block.
     """
-    newcomer = _Newcomer(source, settings, known_blocks, X, targets)
-    streams = Streams([seed], torch.float32)
-    draws = np.linspace(0, source.n_draws - 1, N_CANDIDATES).round().astype(int)
+    old, subjects = source.encoding, np.zeros(len(X), dtype=np.int64)
+    levels = [*old.blocks, SUBJECT] if settings.has_subject_weights else [*old.blocks]
+    blocks = dict.fromkeys(levels, np.zeros(1, dtype=np.int64))
+    scalings = old.input_map.scaling, old.target_scaling
+    problem = Problem(X, targets, subjects, blocks, *scalings, np.random.SeedSequence(seed))
+    newcomer = _Newcomer(source, settings, known_blocks, problem)
+    streams = Streams([problem.seed], torch.float32)
+    draws = source.spaced(N_CANDIDATES)
     target = newcomer.target(draws, streams)
     target.draw_prior(streams)
     if len(X) == 0:
@@ -75,30 +80,26 @@ def adapt(
     return newcomer.posterior(np.tile(draws, ROUND), sample.of(0)), settled
 
 
-@dataclass
 class _Newcomer:
     """A new subject's trials, and the layout in which it is the only subject."""
 
-    source: Posterior
-    settings: Settings
-    known_blocks: Mapping[str, int]
-    X: NDArray
-    targets: NDArray
-
-    def __post_init__(self) -> None:
-        old = self.source.encoding
-        levels = [*old.blocks, *[SUBJECT] * self.settings.has_subject_weights]
-        blocks = dict.fromkeys(levels, np.zeros(1, dtype=np.int64))
-        subjects = np.zeros(len(self.X), dtype=np.int64)
-        problem = Problem(
-            self.X, self.targets, subjects, blocks, old.input_map.scaling, old.target_scaling, None
-        )
-        rank, bases = problem.span_rank(self.settings), None
+    def __init__(
+        self,
+        source: Posterior,
+        settings: Settings,
+        known_blocks: Mapping[str, int],
+        problem: Problem,
+    ) -> None:
+        self.source, self.settings, self.known_blocks = source, settings, known_blocks
+        input_map, rank, bases = source.encoding.input_map, problem.span_rank(settings), None
         if rank is not None:
-            bases = span_bases(old.input_map.inputs(self.X), subjects, 1, rank)
-        self.layout = problem.layout(self.settings, rank)
-        self.encoding = replace(old, input_map=replace(old.input_map, bases=bases), blocks=blocks)
-        self.trials = self.encoding.trials(self.X, subjects)
+            bases = span_bases(input_map.inputs(problem.X), problem.subjects, 1, rank)
+        self.layout = problem.layout(settings, rank)
+        self.encoding = replace(
+            source.encoding, input_map=replace(input_map, bases=bases), blocks=problem.blocks
+        )
+        self.trials = self.encoding.trials(problem.X, problem.subjects)
+        self.targets = problem.target_scaling.apply(problem.targets)
 
     def target(self, draws: NDArray, streams: Streams) -> Target:
         """One chain for each of the source's `draws`."""
@@ -108,7 +109,7 @@ class _Newcomer:
             self.source.family,
             self.settings.noise,
             [self.trials],
-            [self.encoding.target_scaling.apply(self.targets)],
+            [self.targets],
             len(draws),
             streams,
             fixed={key: torch.from_numpy(value)[None] for key, value in weights.items()},
@@ -121,6 +122,7 @@ class _Newcomer:
         return {key: target.slabs[key] for key in own} | target.sigmas()
 
     def state(self, target: Target) -> dict[str, NDArray]:
+        """A copy of `tensors`, one row a chain."""
         return {name: value[0].numpy().copy() for name, value in self.tensors(target).items()}
 
     def posterior(self, draws: NDArray, own: Mapping[str, NDArray]) -> Posterior:

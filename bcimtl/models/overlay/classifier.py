@@ -8,6 +8,7 @@ from scipy.special import entr
 from bcimtl.models.base import MultitaskClassifier
 from bcimtl.models.overlay.estimator import OverlayEstimator
 from bcimtl.models.overlay.likelihoods import Likelihood, Logistic, Softmax
+from bcimtl.models.overlay.summaries import INTERVAL
 
 
 class OverlayClassifier(OverlayEstimator, MultitaskClassifier):
@@ -36,9 +37,7 @@ class OverlayClassifier(OverlayEstimator, MultitaskClassifier):
         for _, rows, draws in parts:
             mean = draws.mean(axis=1)
             best[rows] = mean.argmax(axis=1)
-            low, high = np.quantile(
-                draws[np.arange(len(rows)), :, best[rows]], [0.05, 0.95], axis=1
-            )
+            low, high = np.quantile(draws[np.arange(len(rows)), :, best[rows]], INTERVAL, axis=1)
             entropy, irreducible = _bits(mean), _bits(draws).mean(axis=1)
             table[rows] = np.column_stack(
                 [mean.max(axis=1), low, high, entropy, entropy - irreducible]

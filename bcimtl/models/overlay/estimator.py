@@ -4,40 +4,31 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone, is_regressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bcimtl.errors import InputError, listing
+from bcimtl.errors import InputError
 from bcimtl.models.base import Fold, FoldPrediction, MultitaskEstimator
-from bcimtl.models.overlay import adaptation, fitting
-from bcimtl.models.overlay.inputs import trials_by_subject
-from bcimtl.models.overlay.layout import COMMON, SUBJECT
+from bcimtl.models.overlay import convergence, summaries
+from bcimtl.models.overlay.fitted import Fitted
+from bcimtl.models.overlay.folds import CheckedFold, predict_folds
 from bcimtl.models.overlay.likelihoods import Likelihood
+from bcimtl.models.overlay.plan import Plan
 from bcimtl.models.overlay.posterior import Posterior
-from bcimtl.models.overlay.problems import Problem
 from bcimtl.models.overlay.roster import Roster
 from bcimtl.models.overlay.settings import Settings
-from bcimtl.models.scaling import Scaling, Standardize
+from bcimtl.models.scaling import Standardize
 from bcimtl.models.subjects import encode_subjects, find_subjects
 
-N_PROBES = 64
-"""How many training inputs are kept, on which subjects' networks are compared."""
-
-
-class Calibration(NamedTuple):
-    """What an adapted model keeps, so that it can be adapted again."""
-
-    source: "OverlayEstimator"
-    X: NDArray
-    targets: NDArray
-    known_blocks: Mapping[str, int]
-    covariates: Any
+if TYPE_CHECKING:
+    import xarray
 
 
 class OverlayEstimator(MultitaskEstimator, ABC):
@@ -87,7 +78,7 @@ class OverlayEstimator(MultitaskEstimator, ABC):
 
     def __init__(
         self,
-        hidden: int | Sequence[int] = 16,
+        hidden: int | Sequence[int] = 8,
         *,
         sharing: str = "mtl",
         activation: str = "tanh",
@@ -148,10 +139,10 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         covariates : in the same forms
             Numbers that describe each subject. They become further inputs, except under "stl".
         """
-        problems = self._pose(X, y, subjects, subject_groups, covariates)
-        self._keep(fitting.sample(problems, self._settings, self._family))
-        self._warn_if_unconverged(stacklevel=3)
-        return self
+        self.__dict__.pop("converged_", None)  # a failed fit must not leave a half-new model
+        return self._hold(
+            Fitted.sample(*self._read_fit(X, y, subjects, subject_groups, covariates))
+        )
 
     def adapt(
         self,
@@ -169,85 +160,87 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         check_is_fitted(self)
         if (X is None) != (y is None):
             raise InputError("adapt needs both X and y, or neither.")
-        past = self._calibration or self._no_calibration()
-        features, targets, n_new = past.X, past.targets, 0
-        if X is not None and y is not None and (len(X) or len(y)):  # type: ignore[arg-type]
-            new_features, new_targets = self._read_trials(X, y, reset=False)
-            features = np.vstack([features, new_features])
-            targets, n_new = np.vstack([targets, new_targets]), len(new_features)
-        source, settings = past.source, self._settings
-        blocks = past.known_blocks
-        if subject_groups is not None and settings.has_subject_weights:
-            blocks = {COMMON: 0} | source._roster.groups.locate(subject_groups, n_new)
-        if covariates is None or settings.sharing == "stl":
-            covariates = past.covariates
-
-        adapted = copy(source)
-        adapted._roster = source._roster.for_newcomer(features, covariates, n_new)
-        adapted._calibration = Calibration(
-            source,
-            features,
-            targets,
-            blocks,
-            None if covariates is None else adapted._roster.covariates,
+        features, targets = (
+            np.empty((0, self.n_features_in_)),
+            np.empty((0, self._fitted.n_outputs)),
         )
-        adapted.subjects_ = adapted._roster.ids
-        codes = np.zeros(len(features), dtype=np.intp)
-        inputs = adapted._roster.inputs(features, codes)
-        if settings.sharing == "stl":
-            problems = adapted._problems(inputs, targets, codes)
-            adapted._keep(fitting.sample(problems, settings, self._family))
-        else:
-            seed = np.random.SeedSequence(self._seed, spawn_key=(1,))
-            posterior, settled = adaptation.adapt(
-                source._posteriors[0], settings, blocks, inputs, targets, seed
-            )
-            adapted._posteriors, adapted.converged_ = [posterior], source.converged_ and settled
-        adapted._warn_if_unconverged(stacklevel=3)
-        return adapted
+        if X is not None and y is not None and (np.size(X) or np.size(y)):
+            features, labels = self._validate(X, y=y, reset=False)
+            targets = self._encode_targets(labels, reset=False)
+        return copy(self)._hold(self._fitted.adapt(features, targets, subject_groups, covariates))
 
     def predict_draws(self, X: ArrayLike, subjects: ArrayLike | None = None) -> NDArray:
-        """Each stored draw's class probabilities or expected targets, (n_draws, n_trials, n_columns)."""
-        n_trials, parts = self._expectations(X, subjects)
-        n_draws = min(posterior.n_draws for posterior in self._posteriors)
+        """Each stored draw's probabilities or expected targets, (n_draws, n_trials, n_columns).
+
+        After `fit`, draw i comes from chain i % n_chains.
+        """
+        _, parts = self._expectations(X, subjects)
+        n_draws = min(posterior.n_draws for posterior in self._fitted.posteriors)
         rows, draws = zip(*((rows, draws[:, :n_draws]) for _, rows, draws in parts), strict=True)
         return np.concatenate(draws)[np.argsort(np.concatenate(rows))].swapaxes(0, 1)
 
     def predict_folds(self, folds: Sequence[Fold]) -> list[FoldPrediction]:
         """Sample all folds in batches, averaging their test predictions as the chains run."""
-        models, rows, problems, tests = [], [], [], []
-        for fold in folds:
-            model = clone(self).set_params(random_state=fold.seed)
-            problems += model._pose(
+        models, checked = [clone(self).set_params(random_state=fold.seed) for fold in folds], []
+        for model, fold in zip(models, folds, strict=True):
+            plan, X, targets, codes = model._read_fit(
                 fold.X, fold.y, fold.subjects, fold.subject_groups, fold.covariates
             )
-            inputs, codes = model._read_inputs(fold.X_test, fold.subjects_test)
-            parts = model._route(codes)
-            tests += [fitting.TestInputs(inputs[part], local) for part, local in parts]
-            models.append(model)
-            rows.append([part for part, _ in parts])
-        if len({model._family for model in models}) > 1:
+            X_test = model._validate(fold.X_test, reset=False)
+            codes_test = find_subjects(fold.subjects_test, plan.roster.ids, len(X_test))
+            checked.append(CheckedFold(plan, X, targets, codes, X_test, codes_test))
+        if len({fold.plan.family for fold in checked}) != 1:
             return [prediction for fold in folds for prediction in self.predict_folds([fold])]
-        results = (
-            iter(
-                fitting.predict_while_sampling(
-                    problems, tests, models[0]._settings, models[0]._family
-                )
+        return [
+            FoldPrediction(
+                m._as_predicted(m._as_columns(means)), flags, getattr(m, "classes_", None)
             )
-            if folds
-            else iter(())
-        )
-        predictions = []
-        for model, parts_of_fold in zip(models, rows, strict=True):
-            means, flags = zip(*(next(results) for _ in parts_of_fold), strict=True)
-            order = np.argsort(np.concatenate(parts_of_fold))
-            values = model._as_predicted(model._as_columns(np.concatenate(means)[order]))
-            converged = np.repeat(flags, list(map(len, parts_of_fold)))[order]
-            predictions.append(FoldPrediction(values, converged, getattr(model, "classes_", None)))
-        return predictions
+            for m, (means, flags) in zip(models, predict_folds(checked), strict=True)
+        ]
+
+    def diagnostics(self) -> convergence.Diagnostics:
+        """R-hat, effective sample sizes, acceptance and divergences; prints in plain words.
+
+        An adapted model reports on the cohort's chains, from which it took its draws.
+        """
+        check_is_fitted(self)
+        return convergence.diagnose(self._fitted)
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Monitored predictions, sigmas and sampler statistics by (chain, draw), for ArviZ."""
+        return convergence.to_xarray(self._result())
+
+    def sigmas(self) -> pd.DataFrame:
+        """The median and 90% interval of each sampled sigma, in the network's scaled units."""
+        return summaries.sigmas(self._result())
+
+    def input_relevance(self) -> pd.DataFrame:
+        """The median and 90% interval of each input's sigma, by name. Needs `relevance=True`."""
+        return summaries.input_relevance(self._result())
+
+    def variance_shares(self) -> pd.DataFrame:
+        """The share, from 0 to 1, of the weights' variance that is common, a group's or own.
+
+        There is a row for each kind of weight and level, with the median and 90% interval.
+        `("all", "common")` is the overall share. `("predictions", "common")` is the correlation
+        between subjects' predictions for the same inputs, which unused weights do not affect.
+        """
+        return summaries.variance_shares(self._result())
+
+    def subject_distances(self) -> pd.DataFrame:
+        """How far each subject's predictions are from the others' mean, with 90% intervals.
+
+        The distance is a root mean square over training inputs, in probability or in y's units.
+        """
+        return summaries.subject_distances(self._result())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "converged_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = tags.estimator_type == "regressor"
+        return tags
 
     @property
     @abstractmethod
@@ -266,117 +259,50 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         """Mean columns in the shape that prediction returns."""
         return means
 
-    def _read_trials(self, X: ArrayLike, y: ArrayLike, reset: bool) -> tuple[NDArray, NDArray]:
+    def _validate(self, X: ArrayLike, **options: Any) -> Any:
+        if "y" in options:
+            options["multi_output"] = is_regressor(self)
         try:
-            features, targets = validate_data(
-                self,
-                X,
-                y,
-                reset=reset,
-                dtype=np.float64,
-                ensure_all_finite="allow-nan",
-                multi_output=is_regressor(self),
+            return validate_data(
+                self, X, dtype=np.float64, ensure_all_finite="allow-nan", **options
             )
-            return features, self._encode_targets(targets, reset)
         except ValueError as error:
             raise InputError(str(error)) from None
 
-    def _read_inputs(self, X: ArrayLike, subjects: ArrayLike | None) -> tuple[NDArray, NDArray]:
-        try:
-            features = validate_data(
-                self, X, reset=False, dtype=np.float64, ensure_all_finite="allow-nan"
-            )
-        except ValueError as error:
-            raise InputError(str(error)) from None
-        codes = find_subjects(subjects, self.subjects_, len(features))
-        return self._roster.inputs(features, codes), codes
+    def _read_fit(
+        self, X: ArrayLike, y: ArrayLike, subjects: ArrayLike | None, groups: Any, covariates: Any
+    ) -> tuple[Plan, NDArray, NDArray, NDArray]:
+        """The checked arguments of `fit`: a plan, features, targets and subject codes."""
+        settings = self.check_settings()
+        features, labels = self._validate(X, y=y)
+        targets = self._encode_targets(labels, reset=True)
+        ids, codes = encode_subjects(subjects, len(features))
+        numbered = np.array([f"x{i}" for i in range(features.shape[1])])
+        names = getattr(self, "feature_names_in_", numbered)
+        covariates = None if settings.sharing == "stl" else covariates
+        roster = Roster.read(features, ids, codes, names, groups, covariates)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        return Plan(settings, self._family, roster, seed), features, targets, codes
 
-    def _pose(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        subjects: ArrayLike | None,
-        subject_groups: Any,
-        covariates: Any,
-    ) -> list[Problem]:
-        """Check the arguments of `fit`, learn what needs no sampling, and state what does."""
-        vars(self).pop("converged_", None)
-        self._settings = self.check_settings()
-        features, targets = self._read_trials(X, y, reset=True)
-        self.subjects_, codes = encode_subjects(subjects, len(features))
-        names = getattr(
-            self, "feature_names_in_", np.array([f"x{i}" for i in range(features.shape[1])])
-        )
-        if self._settings.sharing == "stl":
-            covariates = None
-        self._roster = Roster.read(
-            features, self.subjects_, codes, names, subject_groups, covariates
-        )
-        self._seed = int(check_random_state(self.random_state).randint(2**31))
-        self._calibration: Calibration | None = None
-        inputs = self._roster.inputs(features, codes)
-        self._probes = inputs[np.unique(np.linspace(0, len(inputs) - 1, N_PROBES).astype(int))]
-        return self._problems(inputs, targets, codes)
+    def _hold(self, fitted: Fitted) -> Self:
+        self._fitted = fitted
+        self.subjects_, self.converged_ = fitted.plan.roster.ids, fitted.converged
+        self._result(stacklevel=4)
+        return self
 
-    def _problems(self, inputs: NDArray, targets: NDArray, codes: NDArray) -> list[Problem]:
-        settings, n_features, n_subjects = self._settings, self.n_features_in_, len(self.subjects_)
-        blocks = {COMMON: np.zeros(1, dtype=np.int64)}
-        if settings.has_subject_weights and n_subjects > 1:
-            blocks = {
-                COMMON: np.zeros(n_subjects, dtype=np.int64),
-                **self._roster.groups.blocks(),
-                SUBJECT: np.arange(n_subjects),
-            }
-        problems = []
-        for index, (rows, local) in enumerate(self._route(codes)):
-            learned = Scaling.fit(inputs[rows, :n_features], settings.standardize)
-            covariates = (0, inputs.shape[1] - n_features)  # already scaled
-            scaling = Scaling(
-                np.pad(learned.mean, covariates),
-                np.pad(learned.scale, covariates, constant_values=1),
-            )
-            target_scaling = Scaling.fit(
-                targets[rows], bool(settings.standardize) and is_regressor(self)
-            )
-            seed = np.random.SeedSequence(self._seed, spawn_key=(0, index))
-            problems.append(
-                Problem(inputs[rows], targets[rows], local, blocks, scaling, target_scaling, seed)
-            )
-        return problems
-
-    def _route(self, codes: NDArray) -> list[tuple[NDArray, NDArray]]:
-        """For each posterior, the rows that it serves and their subject codes within it."""
-        if self._settings.sharing == "stl":
-            found, none = trials_by_subject(codes), np.zeros(0, dtype=np.intp)
-            parts = [found.get(subject, none) for subject in range(len(self.subjects_))]
-            return [(rows, np.zeros_like(rows)) for rows in parts]
-        return [(np.arange(len(codes)), codes * self._settings.has_subject_weights)]
-
-    def _keep(self, results: Sequence[tuple[Posterior, fitting.Chains]]) -> None:
-        self._posteriors = [posterior for posterior, _ in results]
-        self._chains = [chains for _, chains in results]
-        self.converged_ = all(chains.run.converged for chains in self._chains)
-
-    def _no_calibration(self) -> Calibration:
-        n_outputs = self._posteriors[0].layout.architecture.n_outputs
-        return Calibration(
-            self, np.empty((0, self.n_features_in_)), np.empty((0, n_outputs)), {COMMON: 0}, None
-        )
+    def _result(self, stacklevel: int = 3) -> Fitted:
+        """The fitted model, with a warning to the user's code if it has not converged."""
+        check_is_fitted(self)
+        if not self.converged_:
+            warnings.warn(convergence.verdict(self._fitted), ConvergenceWarning, stacklevel)
+        return self._fitted
 
     def _expectations(
         self, X: ArrayLike, subjects: ArrayLike | None
     ) -> tuple[int, Iterator[tuple[Posterior, NDArray, NDArray]]]:
-        """The number of trials, and batches of (posterior, rows, draws (n_rows, n_draws, n_columns))."""
-        check_is_fitted(self)
-        inputs, codes = self._read_inputs(X, subjects)
-        self._warn_if_unconverged(stacklevel=4)
-        return len(inputs), (
-            (posterior, rows[batch], self._as_columns(draws))
-            for posterior, (rows, local) in zip(self._posteriors, self._route(codes), strict=True)
-            for batch, draws in posterior.expectations(inputs[rows], local)
-        )
-
-    def _warn_if_unconverged(self, stacklevel: int) -> None:
-        if self.converged_:
-            return
-        warnings.warn("not converged", ConvergenceWarning, stacklevel=stacklevel)
+        """The number of trials, and batches of their draws with the columns that users see."""
+        fitted = self._result(stacklevel=4)
+        features = self._validate(X, reset=False)
+        codes = find_subjects(subjects, self.subjects_, len(features))
+        batches = fitted.expectations(fitted.plan.roster.inputs(features, codes), codes)
+        return len(codes), ((p, rows, self._as_columns(draws)) for p, rows, draws in batches)

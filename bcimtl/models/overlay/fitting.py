@@ -37,7 +37,7 @@ class Chains:
     sigmas: dict[str, NDArray]
 
 
-class TestInputs(NamedTuple):
+class HeldOut(NamedTuple):
     """The trials that a problem's posterior is to predict."""
 
     X: NDArray
@@ -104,7 +104,7 @@ def sample(
 @torch.inference_mode()
 def predict_while_sampling(
     problems: Sequence[Problem],
-    tests: Sequence[TestInputs],
+    tests: Sequence[HeldOut],
     settings: Settings,
     family: type[Likelihood],
 ) -> list[tuple[NDArray, bool]]:
@@ -139,7 +139,7 @@ def _store_draws(
 
 
 def _sum_predictions(
-    batch: Batch, settings: Settings, tests: Sequence[TestInputs]
+    batch: Batch, settings: Settings, tests: Sequence[HeldOut]
 ) -> Iterator[tuple[int, tuple[NDArray, bool]]]:
     trials = [encoding.trials(*test) for encoding, test in zip(batch.encodings, tests, strict=True)]
     tiles = Tiles(trials, torch.float32)

@@ -36,11 +36,11 @@ class Groups:
 
     def blocks(self) -> dict[str, NDArray]:
         """For each level, the block of each subject."""
-        columns = (column for _, column in self.table.items())
-        return {
-            level: pd.factorize(column)[0]
-            for level, column in zip(self.levels, columns, strict=True)
-        }
+        return {level: pd.factorize(column)[0] for level, column in self._columns()}
+
+    def labels(self) -> dict[str, NDArray]:
+        """For each level, the label of each block."""
+        return {level: np.asarray(column.unique()) for level, column in self._columns()}
 
     def locate(self, subject_groups: Any, n_trials: int) -> dict[str, int]:
         """The blocks of a new subject's groups. Groups that are new or not given are left out."""
@@ -49,13 +49,23 @@ class Groups:
         if not self.levels:
             raise InputError("adapt got subject_groups, but the model was fitted without any.")
         row = for_one_subject(subject_groups, "subject_groups", n_trials, len(self.levels))
-        if set(row.columns) == set(self.table.columns):
-            row = row[self.table.columns]
-        table = pd.concat([self.table, row.set_axis(self.table.columns, axis=1)])
+        table = pd.concat([self.table, in_order(row, self.table.columns, "subject_groups")])
         _check_nesting(table)
         known = self.blocks()
         blocks = {level: int(codes[-1]) for level, codes in Groups(table).blocks().items()}
         return {level: block for level, block in blocks.items() if block in known[level]}
+
+    def _columns(self) -> list[tuple[str, pd.Series]]:
+        return [(level, self.table.iloc[:, depth]) for depth, level in enumerate(self.levels)]
+
+
+def in_order(row: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
+    """A new subject's row under the fitted columns: by name if both have names, else in turn."""
+    if not all(isinstance(column, str) for column in [*row.columns, *columns]):
+        return row.set_axis(columns, axis=1)
+    if set(row.columns) != set(columns):
+        raise InputError(f"{name} has {listing(row.columns)}, but fit had {listing(columns)}.")
+    return row[columns]
 
 
 def _check_nesting(table: pd.DataFrame) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from math import isfinite
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import softplus

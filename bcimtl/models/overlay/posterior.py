@@ -1,11 +1,12 @@
 """One fit's stored draws, and predictions from them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.constants import golden
 
 from bcimtl.models.overlay.inputs import InputMap
 from bcimtl.models.overlay.layout import Layout
@@ -48,6 +49,19 @@ class Posterior:
     def n_draws(self) -> int:
         """How many draws are stored."""
         return len(next(iter(self.weights.values())))
+
+    def spaced(self, n: int) -> NDArray:
+        """The indices of `n` draws spread over the run and the chains; some may repeat."""
+        # An even stride could keep meeting the same one of the interleaved chains.
+        return (np.arange(n) * golden % 1 * self.n_draws).astype(int)
+
+    def take(self, draws: NDArray) -> "Posterior":
+        """The same posterior with these draws only."""
+        return replace(
+            self,
+            weights={key: values[draws] for key, values in self.weights.items()},
+            sigmas={name: values[draws] for name, values in self.sigmas.items()},
+        )
 
     def expectations(self, X: NDArray, subjects: NDArray) -> Iterator[tuple[NDArray, NDArray]]:
         """Batches of row numbers, with each draw's expected targets (n_rows, n_draws, n_outputs).

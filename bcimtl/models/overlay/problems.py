@@ -15,6 +15,8 @@ from bcimtl.models.scaling import Scaling
 
 BATCH_SIZE = 1 << 22
 """Fits are batched up to about this many weights and activations, over all chains."""
+MAX_ROTATED = 2500
+"""The most inputs to rotate: finding their principal axes takes cubic time."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,6 @@ class Problem:
             n_subjects = len(next(iter(self.blocks.values())))
             bases = span_bases(inputs, self.subjects, n_subjects, rank)
         return Encoding(InputMap(self.scaling, rotation, bases), self.target_scaling, self.blocks)
-
-
-MAX_ROTATED = 2500
-"""The most inputs to rotate: finding their principal axes takes cubic time."""
 
 
 def batches(

@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import Tags, check_array
+from sklearn.utils import check_array
 
 from bcimtl.errors import InputError
 from bcimtl.models.base import MultitaskRegressor
@@ -36,11 +36,6 @@ class OverlayRegressor(OverlayEstimator, MultitaskRegressor):
             return self._as_predicted(mean), self._as_predicted(np.sqrt(variance))
         return self._as_predicted(mean)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
     @property
     def _family(self) -> type[Likelihood]:
         return Gaussian
@@ -61,7 +56,7 @@ class OverlayRegressor(OverlayEstimator, MultitaskRegressor):
         return means[:, 0] if self._flat_targets else means
 
     def _noise_variance(self, posterior: Posterior) -> NDArray:
-        prior, sigmas = self._settings.noise, posterior.sigmas
+        prior, sigmas = self._fitted.plan.settings.noise, posterior.sigmas
         sigma = sigmas.get("noise_per_output", sigmas.get("noise", np.array([prior.width])))
         # A precision for each case makes the noise Student-t.
         tails = 1 / (1 - 2 / prior.weight) if prior.weight > 2 else inf

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bcimtl.errors import InputError, listing
-from bcimtl.models.overlay.groups import Groups
+from bcimtl.models.overlay.groups import Groups, in_order
 from bcimtl.models.overlay.inputs import trials_by_subject
 from bcimtl.models.scaling import Scaling
 from bcimtl.models.subjects import SOLE_SUBJECT, for_one_subject, per_subject
@@ -45,17 +45,26 @@ class Roster:
         groups = Groups.read(subject_groups, ids, codes)
         return cls(ids, groups, table, Scaling.fit(table.to_numpy(float), True), names, lacking)
 
-    def for_newcomer(self, X: NDArray, covariates: Any, n_new: int) -> Self:
-        """The roster of one new subject with calibration trials X, the last `n_new` just given."""
+    @property
+    def input_names(self) -> NDArray:
+        """The names of the features, then of the covariates."""
+        named = [c if isinstance(c, str) else f"covariate{c}" for c in self.covariates.columns]
+        return np.array([*self.feature_names, *named], dtype=str)
+
+    def read_covariates(self, covariates: Any, n_trials: int) -> pd.DataFrame:
+        """A new subject's one-row table, from the argument of `adapt`."""
         columns = self.covariates.columns
-        table = pd.DataFrame(np.nan, index=[0], columns=columns)
-        if covariates is not None:
-            if columns.empty:
-                raise InputError("adapt got covariates, but the model was fitted without any.")
-            table = _numeric(for_one_subject(covariates, "covariates", n_new, len(columns)))
-            table = table[columns] if set(table.columns) == set(columns) else table
+        if columns.empty:
+            raise InputError("adapt got covariates, but the model was fitted without any.")
+        table = _numeric(for_one_subject(covariates, "covariates", n_trials, len(columns)))
+        return in_order(table, columns, "covariates")
+
+    def for_newcomer(self, X: NDArray, covariates: pd.DataFrame | None) -> Self:
+        """The roster of one new subject with calibration trials X."""
+        if covariates is None:
+            covariates = pd.DataFrame(np.nan, index=[0], columns=self.covariates.columns)
         lacking = _lacking(X, np.zeros(len(X), dtype=int), 1) if len(X) else None
-        return replace(self, ids=np.array([SOLE_SUBJECT]), covariates=table, lacking=lacking)
+        return replace(self, ids=np.array([SOLE_SUBJECT]), covariates=covariates, lacking=lacking)
 
     def inputs(self, X: NDArray, codes: NDArray) -> NDArray:
         """The features with NaN for those that a subject lacks, then the scaled covariates."""
@@ -68,8 +77,15 @@ class Roster:
                 f"feature {listing([self.feature_names[feature]])}. NaN may only mark some "
                 "features that a subject lacks in all of its training trials."
             )
+        return self.as_seen_by(X, codes)
+
+    def as_seen_by(self, X: NDArray, codes: NDArray) -> NDArray:
+        """The inputs of these subjects' networks for the features that X begins with."""
+        features = X[:, : len(self.feature_names)]
+        if self.lacking is not None:
+            features = np.where(self.lacking[codes], np.nan, features)
         covariates = self.covariate_scaling.apply(self.covariates.to_numpy(float))
-        return np.hstack([np.where(lacking, np.nan, X), covariates[codes]])
+        return np.hstack([features, covariates[codes]])
 
 
 def _lacking(X: NDArray, codes: NDArray, n_subjects: int) -> NDArray:

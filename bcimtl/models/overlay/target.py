@@ -66,12 +66,12 @@ class Target:
 
     def draw_prior(self, streams: Streams, within: float = torch.inf) -> None:
         """Draw everything that is sampled from its prior, with log factors up to `within`."""
-        batch = self.hierarchy.position.shape[:2]
-        factors = self.hierarchy.tree.draw_prior(*batch, streams)
+        n_fits, n_chains, _ = self.hierarchy.position.shape
+        factors = self.hierarchy.tree.draw_prior(n_fits, n_chains, streams)
         self.hierarchy.log_factors = factors.clamp_(-within, within)
         self.hierarchy.draw_weights(streams)
         if isinstance(self.likelihood, Gaussian):
-            self.likelihood.set_noise(self.likelihood.tree.draw_prior(*batch, streams))
+            self.likelihood.set_noise(self.likelihood.tree.draw_prior(n_fits, n_chains, streams))
         self.outputs = self._network.forward()
 
     def start(self, streams: Streams) -> None:
