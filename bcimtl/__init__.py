@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Cohort": "bcimtl.data",
     "Epoching": "bcimtl.data",
+    "FeatureTable": "bcimtl.data",
+    "inspect": "bcimtl.inspection",
     "read_study": "bcimtl.evaluation.study_file",
     "run_study": "bcimtl.evaluation.runner",
     "simulate_cohort": "bcimtl.data",

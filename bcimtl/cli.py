@@ -1,5 +1,7 @@
 """The `bcimtl` command. The library is imported only once a command needs it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -42,11 +44,8 @@ def run(
     jobs: Jobs = None,
 ) -> None:
     """Run a study, and write results.csv, predictions.csv and report.html."""
-    try:
+    with _reporting_errors():
         _run(study, out or Path("results", study.stem), jobs)
-    except InputError as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from None
 
 
 @app.command()
@@ -55,6 +54,44 @@ def demo(out: Out = None, jobs: Jobs = None) -> None:
     from bcimtl.evaluation.study_file import DEMO
 
     run(DEMO, out, jobs)
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, typer.Argument(help="A recording, or a folder of them.")],
+) -> None:
+    """Show the channels, rate, units, duration and events of recordings, and their problems."""
+    from bcimtl import inspection
+
+    with _reporting_errors():
+        survey = inspection.inspect(path)
+    typer.echo(inspection.describe(survey))
+    if survey.unreadable:
+        raise typer.Exit(1)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="The folder of the recordings.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The new file.")] = Path("study.toml"),
+) -> None:
+    """Write a commented study file for a folder of recordings."""
+    from bcimtl import inspection
+
+    with _reporting_errors():
+        survey = inspection.write_draft(folder, out)
+    if survey.unreadable:
+        typer.echo(f"{len(survey.unreadable)} files cannot be read; `bcimtl inspect` says why.")
+    typer.echo(f"Wrote {out}. Check its lines under DECIDE, then start it with `bcimtl run`.")
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
 
 
 def _run(path: Path, out: Path, jobs: int | None) -> None:

@@ -1,11 +1,62 @@
 """The error for input that a user can correct."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 
 
 class InputError(ValueError):
     """Bad data or settings. The message names the cause, and commands show it as it is."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        return "\n- ".join([f"There are {len(self.problems)} problems:", *self.problems])
+
+
+class Problems:
+    """Gathers input errors, so that a user sees them all after one attempt."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    @contextmanager
+    def gather(self, where: object = None) -> Iterator[None]:
+        """Keep the problems that a block raises, with `where` before each, and carry on."""
+        try:
+            yield
+        except InputError as error:
+            self.found += [f"{where}: {each}" if where else each for each in error.problems]
+
+    def raise_any(self) -> None:
+        """Raise one `InputError` with everything found, if anything was."""
+        if self.found:
+            raise InputError(*dict.fromkeys(self.found)) from None
+
+
+@contextmanager
+def within(where: object) -> Iterator[None]:
+    """Put `where` before each problem that a block raises."""
+    problems = Problems()
+    with problems.gather(where):
+        yield
+    problems.raise_any()
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """An optional library, or an error that says how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f'This needs {module}. Install it with: pip install "bcimtl[{extra}]"'
+        ) from None
 
 
 def listing(names: Iterable[object], limit: int = 12) -> str:

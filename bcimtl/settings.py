@@ -5,14 +5,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
-from bcimtl.errors import InputError, suggest
+from bcimtl.errors import InputError, Problems, suggest
 
 AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 """Marks a keyword that may be typed in any letter case."""
 
 Names = Annotated[
-    list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+    list[str], BeforeValidator(lambda names: [names] if isinstance(names, str | int) else names)
 ]
+"""A list of names, of which a single one needs no brackets."""
 
 
 class Settings(BaseModel):
@@ -26,7 +27,9 @@ class Settings(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise InputError(_explain(error)) from None
+            by_setting = {problem["loc"][:1]: problem for problem in reversed(error.errors())}
+            causes = [cause for each in reversed(by_setting.values()) for cause in _explain(each)]
+            raise InputError(*causes) from None
 
     @classmethod
     def of(cls, values: Self | Mapping[str, Any]) -> Self:
@@ -46,25 +49,26 @@ class Settings(BaseModel):
 def match_names(values: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
     """`values` under their `known` names, which may have been typed in any letter case."""
     known = list(known)
-    matched = {}
+    matched, problems = {}, Problems()
     for typed, value in values.items():
         name = typed.strip().lower()
         if name not in known:
             hint = suggest(name, known) if known else "There are none to set here."
-            raise InputError(f"Unknown setting {typed!r}. {hint}")
-        if name in matched:
-            raise InputError(f"{name} is set twice.")
+            problems.found.append(f"Unknown setting {typed!r}. {hint}")
+        elif name in matched:
+            problems.found.append(f"{name} is set twice.")
         matched[name] = value
+    problems.raise_any()
     return matched
 
 
-def _explain(error: ValidationError) -> str:
-    problem = error.errors()[0]
+def _explain(problem: Mapping[str, Any]) -> list[str]:
     name = problem["loc"][0] if problem["loc"] else None
     if problem["type"] == "value_error":
-        cause = str(problem["ctx"]["error"])
-        return cause if name is None else f"{name}: {cause}"
+        error = problem["ctx"]["error"]
+        causes = getattr(error, "problems", [str(error)])
+        return [cause if name is None else f"{name}: {cause}" for cause in causes]
     if problem["type"] == "missing":
-        return f"{name} is missing." if len(problem["loc"]) == 1 else f"{name} needs more values."
+        return [f"{name} is missing." if len(problem["loc"]) == 1 else f"{name} needs more values."]
     expected = problem["msg"].replace("Input should", "should")
-    return f"{name}: {expected[0].lower()}{expected[1:]} (got {problem['input']!r})."
+    return [f"{name}: {expected[0].lower()}{expected[1:]} (got {problem['input']!r})."]

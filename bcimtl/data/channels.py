@@ -2,26 +2,79 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 import mne
 
+from bcimtl.data.names import folded, natural
 from bcimtl.errors import InputError, listing, suggest
 
+MONTAGE = "colin27_1005"
+_EARS = ("A1", "A2", "M1", "M2")
 _OLD_NAMES = {"t3": "t7", "t4": "t8", "t5": "p7", "t6": "p8"}
-_NOT_BRAIN = re.compile(r"ECG|EKG|EOG|EMG", re.IGNORECASE)
+_DECORATION = re.compile(
+    r"^(?:EEG|RAW)[\s:_.-]+|\s*[(\[].*[)\]]$|[-:_ ](?:REF|LE|AVG?)$|(?<![AM][12])-[AM][12]$",
+    re.IGNORECASE,
+)
+_NOT_BRAIN = re.compile(
+    r"ECG|EKG|EOG|EMG|GSR|PPG|AUX|RESP|PLET|GYRO|ACCEL|TRIG|MARKER|STATUS|BATTERY|COUNTER"
+    r"|^(?:EXG\d|ERGO?|ACC|EDA|STIM?|TEMP)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
+@cache
 def tidy(name: str) -> str:
-    """A name without its padding, type prefix or reference suffix: `EEG Fp1-REF` is `Fp1`."""
-    return re.sub(r"^EEG\s+|-REF$", "", name.strip(" ."), flags=re.IGNORECASE)
+    """A name in its 10-05 spelling, if it has one: `EEG FP1-REF` is `Fp1`, and `T3` is `T7`."""
+    bare = _DECORATION.sub("", name.strip(" .")).strip(" .") or name
+    key = folded(bare)
+    return _sites().get(_OLD_NAMES.get(key, key), bare)
+
+
+@cache
+def is_site(name: str) -> bool:
+    """Whether a channel has a position in the 10-05 system."""
+    return folded(tidy(name)) in _sites()
+
+
+def has_montage(names: Sequence[str]) -> bool:
+    """Whether these are 10-05 names, and not a numbering that happens on `A1` or `C3`."""
+    return 3 * sum(is_site(name) and tidy(name) not in _EARS for name in names) >= len(names) > 0
+
+
+def in_scalp_order(names: Sequence[str]) -> list[str]:
+    """Tidy names from front to back and left to right, or else in natural order."""
+    if not has_montage(names):
+        return sorted(names, key=lambda name: natural(folded(name)))
+    rank = {site: index for index, site in enumerate(_sites().values())}
+    return sorted(names, key=lambda name: (rank.get(name, len(rank)), name))
+
+
+def mirrored(names: Sequence[str]) -> list[str]:
+    """The names with left and right swapped: `C3` for `C4`, and `Cz` as it is."""
+    if not has_montage([name for name in names if not _NOT_BRAIN.search(name)]):
+        raise InputError(f"Cannot mirror {listing(names)}: only 10-05 names tell left from right.")
+
+    def opposite(number: re.Match[str]) -> str:
+        return str(int(number[0]) + (1 if int(number[0]) % 2 else -1))
+
+    return [re.sub(r"\d+", opposite, tidy(name)) if is_site(name) else name for name in names]
+
+
+@cache
+def channel_key(name: str) -> str:
+    """What two spellings of one channel have in common."""
+    return folded(tidy(name))
 
 
 def find_channels(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
     """The index in `available` of each wanted channel."""
-    keys = [_key(name) for name in available]
+    indices: dict[str, list[int]] = {}
+    for index, name in enumerate(available):
+        indices.setdefault(channel_key(name), []).append(index)
     found = []
     for name in wanted:
-        matches = [index for index, key in enumerate(keys) if key == _key(name)]
+        matches = indices.get(channel_key(name))
         if not matches:
             raise InputError(f"Unknown channel {name!r}. {suggest(name, map(tidy, available))}")
         if len(matches) > 1 and name not in available:
@@ -33,18 +86,27 @@ def find_channels(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
     return found
 
 
+def eeg_channels(info: mne.Info) -> list[int]:
+    """The indices of the channels that record the brain, bad ones included."""
+    # Many formats type every channel as EEG, and a decoder would gladly use the eyes or heart.
+    names = info["ch_names"]
+    typed_eeg = mne.pick_types(info, eeg=True, csd=True, ecog=True, seeg=True, exclude=())
+    picks = [int(i) for i in typed_eeg if not _NOT_BRAIN.search(names[i])]
+    if has_montage([names[i] for i in picks]):
+        return [i for i in picks if is_site(names[i])]
+    return picks
+
+
 def pick_channels(info: mne.Info, wanted: Sequence[str] | None) -> tuple[list[int], list[str]]:
     """The indices and names of the wanted channels, or else of the good EEG channels."""
     if wanted is not None:
         return find_channels(wanted, info["ch_names"]), list(wanted)
-    # Many formats type every channel as EEG, and a decoder would gladly use the eyes or heart.
-    typed_eeg = mne.pick_types(info, eeg=True, csd=True, ecog=True, seeg=True, exclude="bads")
-    picks = [int(i) for i in typed_eeg if not _NOT_BRAIN.search(info["ch_names"][i])]
+    picks = [i for i in eeg_channels(info) if info["ch_names"][i] not in info["bads"]]
     if not picks:
         raise InputError(f"None of {listing(info['ch_names'])} is a good EEG channel.")
     return picks, [tidy(info["ch_names"][i]) for i in picks]
 
 
-def _key(name: str) -> str:
-    key = tidy(name).casefold()
-    return _OLD_NAMES.get(key, key)
+@cache
+def _sites() -> dict[str, str]:
+    return {folded(name): name for name in mne.channels.make_standard_montage(MONTAGE).ch_names}

@@ -1,6 +1,8 @@
 """The subjects of a study, loaded one at a time."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -9,17 +11,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bcimtl.data.epoching import Epoching, Recording, epoch_subject
+from bcimtl.data.epoching import Epoching
+from bcimtl.data.events import EventMap
+from bcimtl.data.layout import Layout, common_layout
+from bcimtl.data.loading import RecordingLoader, Treatment, treat
 from bcimtl.data.mne_epochs import trials_of
+from bcimtl.data.names import find_id
+from bcimtl.data.recording import Recording, in_memory
+from bcimtl.data.subject_table import SubjectTable
 from bcimtl.data.trials import Trials, check_epoch_shape, join_trials, text_per_trial, trial_table
-from bcimtl.errors import InputError, listing, suggest
+from bcimtl.errors import InputError, listing, suggest, within
+
+_RECORDING_FIELDS = ("session", "run", "task")
 
 
 class Cohort:
     """Subjects whose trials are read only when asked for, and not kept.
 
-    `loaders` maps each subject to a function that returns their `Trials`. `covariates` is a
-    table indexed by subject. Subject ids and labels are kept as text.
+    `loaders` maps each subject to a function that returns their `Trials`. `covariates` and
+    `groups` (from the outermost level inwards) are tables indexed by subject, which a study passes
+    to its models. Subject ids and labels are kept as text.
     """
 
     def __init__(
@@ -27,6 +38,7 @@ class Cohort:
         loaders: Mapping[Any, Callable[[], Trials]],
         covariates: pd.DataFrame | None = None,
         notes: Sequence[str] = (),
+        groups: pd.DataFrame | None = None,
     ) -> None:
         self._loaders = {str(subject): load for subject, load in loaders.items()}
         if not loaders:
@@ -34,7 +46,9 @@ class Cohort:
         if len(self._loaders) < len(loaders):
             raise InputError(f"Two subject ids read the same as text: {listing(loaders)}.")
         self.subjects = list(self._loaders)
-        self.covariates = None if covariates is None else _rows_for(self.subjects, covariates)
+        self.covariates = rows_for(self.subjects, covariates, "covariates")
+        self.groups = rows_for(self.subjects, groups, "groups")
+        self._treatments = dict.fromkeys(self.subjects, Treatment())
         self.notes = tuple(notes)
 
     def __len__(self) -> int:
@@ -44,12 +58,62 @@ class Cohort:
         return f"<Cohort of {len(self)} subjects: {listing(self.subjects)}>"
 
     def load(self, subject: str | int) -> Trials:
-        """Read one subject's trials."""
+        """Read one subject's trials. Subjects may differ in layout until the cohort is `agreed`."""
         (subject,) = select_subjects([subject], self.subjects)
-        try:
-            return self._loaders[subject]()
-        except InputError as error:
-            raise InputError(f"Subject {subject}: {error}") from None
+        load, treatment = self._loaders[subject], self._treatments[subject]
+        with within(f"Subject {subject}"):
+            return (
+                load(treatment) if isinstance(load, RecordingLoader) else treat(load(), treatment)
+            )
+
+    def agreed(self, layouts: Sequence[Layout] | None = None) -> Self:
+        """The cohort with one set of channels, rate and reference; itself, if it has them.
+
+        `layouts` are those of the subjects' trials. Without them, every subject is read.
+        """
+        layouts = layouts or [self.load(subject).layout for subject in self.subjects]
+        interpolate = all(
+            isinstance(load, RecordingLoader) and load.epoching.missing_channels == "interpolate"
+            for load in self._loaders.values()
+        )
+        layout = common_layout(layouts, interpolate)
+        return self if layout is None else self._treated(lambda subject: {"layout": layout})
+
+    def with_subjects(self, table: SubjectTable) -> Self:
+        """With the covariates, groups, mirroring and delays that a subject table gives."""
+        mirrored, delays = table.mirrored, table.delays
+        cohort = self._treated(lambda s: {"mirror": s in mirrored, "delay": delays.get(s, 0.0)})
+        cohort.covariates, cohort.groups = table.covariates, table.groups
+        cohort.notes = (*self.notes, *table.notes)
+        return cohort
+
+    def with_event_maps(
+        self, maps: Sequence[EventMap | Mapping[str, Any]], table: SubjectTable | None = None
+    ) -> Self:
+        """With classes that depend on the subject, session, run, task or a column of `table`.
+
+        A recording that no map applies to keeps its classes, or is left out if it has none.
+        """
+        own: dict[str, list[EventMap]] = {subject: [] for subject in self.subjects}
+        for each in map(EventMap.of, maps):
+            when = {name.strip().lower(): values for name, values in each.when.items()}
+            subjects = select_subjects(when.pop("subject", None), self.subjects)
+            for name in [name for name in when if name not in _RECORDING_FIELDS]:
+                if table is None or not table.has(name):
+                    raise InputError(
+                        f"when names {name!r}, which is neither subject, session, run or task nor "
+                        "a column of the subject table."
+                    )
+                matching = table.matching({name: when.pop(name)})
+                subjects = [subject for subject in subjects if subject in matching]
+            for subject in subjects:
+                own[subject].append(EventMap(when=when, events=each.events))
+        return self._treated(lambda s: {"event_maps": own[s], "mapped_only": bool(maps)})
+
+    def _treated(self, changes: Callable[[str], dict[str, Any]]) -> Self:
+        cohort = copy(self)
+        cohort._treatments = {s: replace(old, **changes(s)) for s, old in self._treatments.items()}
+        return cohort
 
     @classmethod
     def from_arrays(
@@ -64,6 +128,7 @@ class Cohort:
         ch_names: Sequence[str] | None = None,
         tmin: float = 0.0,
         covariates: pd.DataFrame | None = None,
+        groups: pd.DataFrame | None = None,
     ) -> Self:
         """From epochs X (n_trials, n_channels, n_times), in the order of recording.
 
@@ -82,7 +147,8 @@ class Cohort:
             own = table[rows].reset_index(drop=True)
             return Trials(data[rows].astype(float, copy=False), sfreq, names, tmin, own)
 
-        return cls({subject: partial(load, subject) for subject in pd.unique(ids)}, covariates)
+        loaders = {subject: partial(load, subject) for subject in pd.unique(ids)}
+        return cls(loaders, covariates, groups=groups)
 
     @classmethod
     def from_epochs(
@@ -92,6 +158,7 @@ class Cohort:
         channels: Sequence[str] | None = None,
         filter_reach: float | None = None,
         covariates: pd.DataFrame | None = None,
+        groups: pd.DataFrame | None = None,
     ) -> Self:
         """From each subject's `mne.Epochs`, or a list with one for each separate recording.
 
@@ -104,7 +171,8 @@ class Cohort:
             numbered = enumerate(_as_runs(runs, mne.BaseEpochs), start=1)
             return join_trials([trials_of(e, str(i), channels, filter_reach) for i, e in numbered])
 
-        return cls({subject: partial(load, runs) for subject, runs in epochs.items()}, covariates)
+        loaders = {subject: partial(load, runs) for subject, runs in epochs.items()}
+        return cls(loaders, covariates, groups=groups)
 
     @classmethod
     def from_raws(
@@ -114,6 +182,7 @@ class Cohort:
         epoching: Epoching,
         *,
         covariates: pd.DataFrame | None = None,
+        groups: pd.DataFrame | None = None,
     ) -> Self:
         """From each subject's `mne.io.Raw`, or a list with one for each run.
 
@@ -121,24 +190,29 @@ class Cohort:
         """
         labels = dict(events) if isinstance(events, Mapping) else {name: name for name in events}
 
-        def load(runs: Any) -> Trials:
+        def recordings(runs: Any) -> list[Recording]:
             numbered = enumerate(_as_runs(runs, mne.io.BaseRaw), start=1)
-            return epoch_subject(
-                (Recording(raw, f"run {i}", labels, run=str(i)) for i, raw in numbered), epoching
-            )
+            return [Recording(in_memory(raw), f"run {i}", labels, str(i)) for i, raw in numbered]
 
-        return cls({subject: partial(load, runs) for subject, runs in raws.items()}, covariates)
+        loaders = {
+            subject: RecordingLoader(partial(recordings, runs), epoching)
+            for subject, runs in raws.items()
+        }
+        return cls(loaders, covariates, groups=groups)
 
 
 def select_subjects(wanted: Iterable[str | int] | None, available: Iterable[str]) -> list[str]:
     """The wanted ids as text, or all the available ones."""
     available = list(available)
-    chosen = available if wanted is None else [str(subject) for subject in wanted]
-    for subject in chosen:
-        if subject not in available:
-            raise InputError(f"There is no subject {subject!r}. {suggest(subject, available)}")
-        if chosen.count(subject) > 1:
+    if wanted is None:
+        return available
+    chosen = []
+    for typed in map(str, wanted):
+        if (subject := find_id(typed, available)) is None:
+            raise InputError(f"There is no subject {typed!r}. {suggest(typed, available)}")
+        if subject in chosen:
             raise InputError(f"Subject {subject!r} is listed twice.")
+        chosen.append(subject)
     return chosen
 
 
@@ -150,11 +224,14 @@ def _as_runs(runs: Any, kind: type) -> list[Any]:
     return runs
 
 
-def _rows_for(subjects: list[str], covariates: pd.DataFrame) -> pd.DataFrame:
-    table = pd.DataFrame(covariates).rename(index=str)
+def rows_for(subjects: list[str], table: pd.DataFrame | None, name: str) -> pd.DataFrame | None:
+    """These subjects' rows of a table that is indexed by subject; `name` is for messages."""
+    if table is None:
+        return None
+    table = pd.DataFrame(table).rename(index=str)
     if absent := [subject for subject in subjects if subject not in table.index]:
-        raise InputError(f"covariates, indexed by subject, has no row for {listing(absent)}.")
+        raise InputError(f"{name}, indexed by subject, has no row for {listing(absent)}.")
     if table.index.has_duplicates:
         repeated = table.index[table.index.duplicated()].unique()
-        raise InputError(f"covariates has several rows for {listing(repeated)}.")
+        raise InputError(f"{name} has several rows for {listing(repeated)}.")
     return table.loc[subjects]

@@ -1,101 +1,147 @@
-"""A cohort from the files that match a path pattern."""
+"""A cohort from the files that match a path pattern, or from a BIDS folder."""
 
-import glob
 import os
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from bcimtl.data import bids
 from bcimtl.data.cohort import Cohort, select_subjects
-from bcimtl.data.epoching import Epoching, Recording, epoch_subject
+from bcimtl.data.epoching import Epoching
+from bcimtl.data.formats.options import FileOptions
+from bcimtl.data.loading import RecordingLoader
+from bcimtl.data.names import find_id, folded, natural
+from bcimtl.data.patterns import FIELDS, fixed_root, match_pattern
 from bcimtl.data.reading import read_recording
-from bcimtl.data.trials import Trials
-from bcimtl.errors import InputError, suggest
+from bcimtl.data.recording import Recording
+from bcimtl.errors import InputError, listing, suggest
 
-_FIELDS = ("subject", "session", "run", "label")
+Files = dict[Path, dict[str, str]]
+"""Each file with the values of its fields."""
 
 
 def load_files(
     pattern: str | os.PathLike[str],
     epoching: Epoching,
     *,
-    events: Mapping[str, str] | None = None,
-    labels: Mapping[str, str] | None = None,
+    events: Mapping[Any, str] | None = None,
+    labels: Mapping[Any, str] | None = None,
     subjects: Sequence[str | int] | None = None,
+    **options: Any,
 ) -> Cohort:
     """The recordings that match a pattern such as `sub-{subject}/run-{run}.edf`.
 
-    The pattern holds `{subject}` and may hold `{session}`, `{run}`, `{label}` and `*`. Classes
-    come from annotations, which `events` maps to class names, or from `{label}`, which `labels`
-    may select and rename. Files are taken in natural order (run 2 before run 10).
+    The pattern holds `{subject}` and may hold `{session}`, `{task}`, `{run}`, `{label}` and `*`.
+    Classes come from events, which `events` maps to class names, or from `{label}`, which
+    `labels` may select and rename. Files are taken in natural order (run 2 before run 10).
+    Other keywords are those of `FileOptions`.
     """
     pattern = Path(pattern).as_posix()
-    if ("{label}" in pattern) == bool(events) or (labels and events):
+    if events and (labels or "{label}" in pattern):
         raise InputError(
             "Take the classes either from annotations, by setting events, or from the file name, "
             "by putting {label} in the pattern."
         )
-    files = _match(pattern)
-    notes = []
+    if labels and "{label}" not in pattern:
+        raise InputError("labels renames the {label} of file names, but the pattern has none.")
+    files, notes = match_pattern(pattern)
+    root, reading = fixed_root(pattern), FileOptions(**options)
+    return _cohort(files, root, epoching, events, labels, subjects, reading, notes)
+
+
+def load_bids(
+    root: str | os.PathLike[str],
+    epoching: Epoching,
+    *,
+    events: Mapping[Any, str] | None = None,
+    labels: Mapping[Any, str] | None = None,
+    subjects: Sequence[str | int] | None = None,
+    tasks: Sequence[str] | None = None,
+) -> Cohort:
+    """The EEG of a BIDS folder, for the given `tasks` or all of them.
+
+    `events` maps values of `trial_type` to class names. Instead, `labels` maps tasks to classes,
+    for recordings that hold one class each.
+    """
+    if events and labels:
+        raise InputError("Set either events, or labels to take each task as a class.")
+    files, notes = _selected(bids.find_recordings(Path(root)), "task", tasks)
     if labels:
-        found = sorted({fields["label"] for fields in files.values()})
-        for label in labels:
-            if label not in found:
-                raise InputError(f"No file name has the label {label!r}. {suggest(label, found)}")
-        notes = [
-            f"Files labelled {label!r} were left out." for label in found if label not in labels
-        ]
+        for fields in files.values():
+            fields["label"] = fields.pop("task", "")
+    return _cohort(files, Path(root), epoching, events, labels, subjects, FileOptions(), notes)
+
+
+def _cohort(
+    files: Files,
+    root: Path,
+    epoching: Epoching,
+    events: Mapping[Any, str] | None,
+    labels: Mapping[Any, str] | None,
+    subjects: Sequence[str | int] | None,
+    options: FileOptions,
+    notes: list[str],
+) -> Cohort:
+    events = {str(event): name for event, name in events.items()} if events else None
+    labels = {str(label): name for label, name in labels.items()} if labels else None
+    everyone = {fields["subject"] for fields in files.values()}
+    files, left_out = _selected(_spelt_alike(files), "label", list(labels or ()))
     by_subject = defaultdict(list)
-    for path, fields in files.items():
-        if not labels or fields["label"] in labels:
-            by_subject[fields["subject"]].append(path)
-
-    def recordings(paths: list[Path]) -> Iterator[Recording]:
-        folder = os.path.commonpath([path.parent for path in paths])
-        for path in paths:
-            fields, name = files[path], path.relative_to(folder).as_posix()
-            raw, remarks = read_recording(path)
-            classes = events or (labels[fields["label"]] if labels else fields["label"])
-            # Files that hold one class each make up a run together.
-            run = fields.get("run", name if events else "1")
-            yield Recording(raw, name, classes, run, fields.get("session", "1"), remarks)
-
-    def load(subject: str) -> Trials:
-        return epoch_subject(recordings(by_subject[subject]), epoching)
-
-    return Cohort({s: partial(load, s) for s in select_subjects(subjects, by_subject)}, notes=notes)
-
-
-def _match(pattern: str) -> dict[Path, dict[str, str]]:
-    """Each matching file with the values of its fields, ordered by subject, session and run."""
-    wildcards, expression = "", ""
-    for part in re.split(r"(\{\w*\}|\*)", pattern):
-        field = part[1:-1]
-        if part == "*":
-            wildcards, expression = wildcards + "*", expression + "[^/]*"
-        elif not re.fullmatch(r"\{\w*\}", part):
-            wildcards, expression = wildcards + glob.escape(part), expression + re.escape(part)
-        elif field not in _FIELDS:
-            raise InputError(f"Unknown field {part} in the pattern. {suggest(field, _FIELDS)}")
-        else:
-            repeated = f"(?P<{field}>" in expression
-            expression += f"(?P={field})" if repeated else f"(?P<{field}>[^/]+?)"
-            wildcards += "?*"
-    if "{subject}" not in pattern:
-        raise InputError(f"The pattern {pattern} needs {{subject}}, to tell whose each file is.")
-    paths = [Path(name) for name in glob.glob(wildcards)]
-    matches = {path: re.fullmatch(expression, path.as_posix(), re.IGNORECASE) for path in paths}
-    files = {path: match.groupdict() for path, match in matches.items() if match}
-    if not files:
-        raise InputError(f"No file matches {pattern}.")
-
-    def order(path: Path) -> list[list[str | int]]:
-        return [*(_natural(files[path].get(field, "")) for field in _FIELDS), _natural(str(path))]
-
-    return {path: files[path] for path in sorted(files, key=order)}
+    for path in sorted(files, key=lambda path: _order(path, files[path])):
+        fields = files[path]
+        classes: Mapping[str, str] | str | None = events
+        if (label := fields.get("label")) is not None:
+            classes = labels[find_id(label, labels) or label] if labels else label
+        name = path.relative_to(root).as_posix()
+        # Files that hold one class each make up a run together; any other file is one by itself.
+        run = fields.get("run", "1" if label is not None else path.name)
+        read = partial(read_recording, path, options)
+        recording = Recording(read, name, classes, run, fields.get("session", "1"), fields)
+        by_subject[fields["subject"]].append(recording)
+    if lost := sorted(s for s in everyone if find_id(s, by_subject) is None):
+        left_out.append(f"Subject {listing(lost)} has no other files, and is not in the study.")
+    loaders = {
+        subject: RecordingLoader(_with_distinct_runs(by_subject[subject]).copy, epoching)
+        for subject in select_subjects(subjects, by_subject)
+    }
+    return Cohort(loaders, notes=[*notes, *left_out])
 
 
-def _natural(text: str) -> list[str | int]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
+def _with_distinct_runs(recordings: list[Recording]) -> list[Recording]:
+    """Files that are runs by themselves, under their paths if their names repeat."""
+    runs = [(each.session, each.run) for each in recordings]
+    return [
+        replace(each, run=each.name)
+        if runs.count(run) > 1 and each.fields.keys().isdisjoint({"run", "label"})
+        else each
+        for each, run in zip(recordings, runs, strict=True)
+    ]
+
+
+def _spelt_alike(files: Files) -> Files:
+    """`Anna` and `anna` are one subject, as on the disks of most labs; so are other fields."""
+    first: dict[tuple[str, str], str] = {}
+    return {
+        path: {name: first.setdefault((name, folded(v)), v) for name, v in files[path].items()}
+        for path in sorted(files)
+    }
+
+
+def _selected(files: Files, field: str, wanted: Sequence[str] | None) -> tuple[Files, list[str]]:
+    """The files whose field has a wanted value, and a note on the others."""
+    if not wanted:
+        return files, []
+    found = sorted({fields.get(field, "") for fields in files.values()})
+    chosen = [find_id(value, found) for value in wanted]
+    for value, match in zip(wanted, chosen, strict=True):
+        if match is None:
+            raise InputError(f"No file name has the {field} {value!r}. {suggest(value, found)}")
+    notes = [f"Files of {field} {value!r} were left out." for value in found if value not in chosen]
+    return {path: each for path, each in files.items() if each.get(field, "") in chosen}, notes
+
+
+def _order(path: Path, fields: dict[str, str]) -> list[list[str | int]]:
+    return [*(natural(fields.get(field, "")) for field in FIELDS), natural(str(path))]

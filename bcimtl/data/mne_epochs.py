@@ -7,6 +7,7 @@ import numpy as np
 
 from bcimtl.data.channels import pick_channels
 from bcimtl.data.epoching import filter_reach
+from bcimtl.data.recording import StoredEpochs
 from bcimtl.data.trials import Signals, Trials, trial_table
 
 
@@ -23,23 +24,32 @@ def trials_of(
     """Trials labelled by event name; `name` is their recording and, by default, their run."""
     if not epochs.preload:
         epochs = epochs.copy().drop_bad(verbose="error")
-    signals = signals_of(epochs, channels)
-    if reach is None:
-        high, low, sfreq = epochs.info["highpass"], epochs.info["lowpass"], signals.sfreq
-        reach = filter_reach(sfreq, high or None, low if low < sfreq / 2 else None)
+    signals, stored = signals_of(epochs, channels), as_stored(epochs)
+    reach = stored.reach if reach is None else reach
+    metadata = {} if epochs.metadata is None else epochs.metadata
+    table = trial_table(
+        len(epochs),
+        stored.events or [],
+        runs=stored.runs or name,
+        sessions=metadata.get("session", "1"),
+        recordings=name,
+        start=stored.onsets + epochs.tmin - reach,
+        stop=stored.onsets + epochs.tmax + reach,
+    )
+    return Trials(signals.data, signals.sfreq, signals.ch_names, signals.tmin, table)
+
+
+def as_stored(epochs: mne.BaseEpochs) -> StoredEpochs:
+    """The epochs with their events' names and times, and the reach of MNE's default filter."""
+    data = epochs.get_data(copy=False, verbose="error")
+    high, low, sfreq = (epochs.info[key] for key in ("highpass", "lowpass", "sfreq"))
+    reach = filter_reach(sfreq, high or None, low if low < sfreq / 2 else None)
     # Events keep counting samples at the recording's rate after epochs are resampled.
     onsets = epochs.events[:, 0] / epochs._raw_sfreq
     if np.array_equal(epochs.events[:, 0], epochs.selection):
         onsets[:] = np.nan  # an EpochsArray without events only numbers its trials
-    event_names = {code: event for event, code in epochs.event_id.items()}
-    metadata = {} if epochs.metadata is None else epochs.metadata
-    table = trial_table(
-        len(epochs),
-        [event_names[code] for code in epochs.events[:, 2]],
-        runs=metadata.get("run", name),
-        sessions=metadata.get("session", "1"),
-        recordings=name,
-        start=onsets + epochs.tmin - reach,
-        stop=onsets + epochs.tmax + reach,
-    )
-    return Trials(signals.data, signals.sfreq, signals.ch_names, signals.tmin, table)
+    names = {code: event for event, code in epochs.event_id.items()}
+    events = [names[code] for code in epochs.events[:, 2]]
+    has_runs = epochs.metadata is not None and "run" in epochs.metadata
+    runs = epochs.metadata["run"].tolist() if has_runs else None
+    return StoredEpochs(data, epochs.info, epochs.tmin, events, onsets, reach, runs)

@@ -9,8 +9,9 @@ import mne
 import numpy as np
 
 from bcimtl.data.cohort import Cohort, select_subjects
-from bcimtl.data.epoching import Epoching, Recording, epoch_subject
-from bcimtl.data.trials import Trials
+from bcimtl.data.epoching import Epoching
+from bcimtl.data.loading import RecordingLoader
+from bcimtl.data.recording import Recording, in_memory
 from bcimtl.errors import InputError
 
 CHANNELS = (  # noqa: SIM905
@@ -39,10 +40,11 @@ def load_osman(
     if not folders:
         raise InputError(f"There is no folder such as subject1 in {path}.")
     chosen = select_subjects(subjects, folders)
-    return Cohort({subject: partial(_load, folders[subject], epoching) for subject in chosen})
+    readers = {subject: partial(_recordings, folders[subject], epoching) for subject in chosen}
+    return Cohort({subject: RecordingLoader(read, epoching) for subject, read in readers.items()})
 
 
-def _load(folder: Path, epoching: Epoching) -> Trials:
+def _recordings(folder: Path, epoching: Epoching) -> list[Recording]:
     file = folder / "alldata.bin"
     try:
         content = file.read_bytes()
@@ -61,7 +63,7 @@ def _load(folder: Path, epoching: Epoching) -> Trials:
     raw = mne.io.RawArray(np.frombuffer(content, _SAMPLE).T, info, verbose="error")
     for side, samples in cues.items():
         raw.annotations.append((np.array(samples) - 1) / _SFREQ, 0, side)
-    return epoch_subject([Recording(raw, file.name, {side: side for side in cues})], epoching)
+    return [Recording(in_memory(raw), file.name, {side: side for side in cues})]
 
 
 def _cues(file: Path, code: int) -> list[int]:

@@ -7,9 +7,10 @@ from pathlib import Path
 from mne.datasets import eegbci
 
 from bcimtl.data.cohort import Cohort
-from bcimtl.data.epoching import Epoching, Recording, epoch_subject
-from bcimtl.data.reading import read_recording
-from bcimtl.data.trials import Trials
+from bcimtl.data.epoching import RECORDED, Epoching
+from bcimtl.data.formats.native import read_native
+from bcimtl.data.loading import RecordingLoader
+from bcimtl.data.recording import Recording
 from bcimtl.errors import InputError
 
 MOTOR_CHANNELS = [
@@ -44,7 +45,8 @@ def load_physionet(
     """
     _check_numbers("subjects", subjects, 1, 109)
     _check_numbers("runs", runs, 3, 14)
-    epoching = epoching.model_copy(update={"sfreq": epoching.sfreq or _SFREQ})
+    defaults = {"sfreq": epoching.sfreq or _SFREQ, "reference": epoching.reference or [RECORDED]}
+    epoching = epoching.model_copy(update=defaults)
 
     def recordings(subject: int) -> Iterator[Recording]:
         for run in sorted(runs):
@@ -57,14 +59,11 @@ def load_physionet(
                     f"Run {run} is not in MNE's data folder (MNE_DATASETS_EEGBCI_PATH) and could "
                     f"not be downloaded: {error}"
                 ) from error
-            raw, remarks = read_recording(file)
-            yield Recording(raw, file.name, _EVENTS[run], run=str(run), notes=remarks)
-
-    def load(subject: int) -> Trials:
-        return epoch_subject(recordings(subject), epoching)
+            yield Recording(partial(read_native, file), file.name, _EVENTS[run], run=str(run))
 
     notes = ["PhysioNet's subject 89 is reported to be mislabelled."] if 89 in subjects else []
-    return Cohort({subject: partial(load, subject) for subject in subjects}, notes=notes)
+    loaders = {s: RecordingLoader(partial(recordings, s), epoching) for s in subjects}
+    return Cohort(loaders, notes=notes)
 
 
 def _check_numbers(name: str, numbers: Sequence[int], first: int, last: int) -> None:

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from bcimtl.data.cohort import Cohort
-from bcimtl.data.epoching import Epoching, Recording, epoch_subject
-from bcimtl.data.trials import Trials
+from bcimtl.data.epoching import Epoching
+from bcimtl.data.loading import RecordingLoader
+from bcimtl.data.recording import Recording, in_memory
 from bcimtl.settings import Settings
 
 _PAUSE = 1.0  # seconds around each trial
@@ -41,6 +42,7 @@ class Simulation(Settings):
     effect: float = Field(
         default=0.35, ge=0, le=1
     )  # the share of its amplitude that a rhythm loses
+    tell_frequency: bool = False  # give the models each subject's peak, as a covariate
     seed: NonNegativeInt = 0
 
     @property
@@ -78,20 +80,18 @@ class Simulation(Settings):
         return raw.set_annotations(mne.Annotations(onsets, self.duration, labels))
 
     def cohort(self, epoching: Epoching | None = None) -> Cohort:
-        """The cohort, by default as whole trials at 8–30 Hz; the covariate is `frequency`."""
+        """The cohort, by default as whole trials at 8–30 Hz."""
         cut = epoching or Epoching(l_freq=8, h_freq=30, tmax=self.duration)
         events = {name: name for name in self.classes}
 
         def recordings(subject: int) -> Iterator[Recording]:
             for run in range(1, self.n_runs + 1):
-                yield Recording(self.raw(subject, run), f"run {run}", events, run=str(run))
-
-        def load(subject: int) -> Trials:
-            return epoch_subject(recordings(subject), cut)
+                yield Recording(in_memory(self.raw(subject, run)), f"run {run}", events, str(run))
 
         subjects = range(1, self.n_subjects + 1)
         covariates = pd.DataFrame({"frequency": map(self.frequency, subjects)}, index=subjects)
-        return Cohort({subject: partial(load, subject) for subject in subjects}, covariates)
+        loaders = {s: RecordingLoader(partial(recordings, s), cut) for s in subjects}
+        return Cohort(loaders, covariates if self.tell_frequency else None)
 
     def _rng(self, *stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))

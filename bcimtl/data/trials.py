@@ -1,7 +1,7 @@
 """One subject's epochs, with their labels and where each came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bcimtl.data.channels import find_channels
+from bcimtl.data.duplicates import Fingerprint
+from bcimtl.data.layout import Layout
 from bcimtl.errors import InputError, listing
 
 
@@ -83,6 +85,8 @@ class Trials(Signals):
 
     table: pd.DataFrame
     notes: tuple[str, ...] = ()  # what was left out or changed on the way, for the report
+    reference: str = ""  # as in `Layout`
+    fingerprints: Mapping[str, Fingerprint | None] = field(default_factory=dict)  # by recording
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,6 +94,11 @@ class Trials(Signals):
             raise InputError(f"There are {len(self.table)} labels for {len(self.data)} trials.")
         if not len(self.data):
             raise InputError("There are no trials.")
+
+    @property
+    def layout(self) -> Layout:
+        """The channels, rate and reference."""
+        return Layout(tuple(self.ch_names), self.sfreq, self.reference)
 
 
 def trial_table(
@@ -109,7 +118,7 @@ def trial_table(
     """
     named = {"label": labels, "session": sessions, "run": runs, "recording": recordings}
     columns = {name: text_per_trial(values, name, n_trials) for name, values in named.items()}
-    return pd.DataFrame(columns).assign(start=start, stop=stop)
+    return pd.DataFrame({**columns, "start": start, "stop": stop})
 
 
 def text_per_trial(values: ArrayLike, name: str, n_trials: int) -> NDArray[np.str_]:
@@ -144,4 +153,5 @@ def join_trials(parts: Sequence[Trials]) -> Trials:
         data=np.concatenate(arrays),
         table=pd.concat([part.table for part in parts], ignore_index=True),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        fingerprints={name: each for part in parts for name, each in part.fingerprints.items()},
     )

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bcimtl.data import FeatureTable
 from bcimtl.errors import listing
+from bcimtl.evaluation.scores import size_column
 from bcimtl.evaluation.splits import Split
 
 SHUFFLED = (
@@ -39,16 +41,31 @@ def design_cautions(trials: pd.DataFrame, splits: Sequence[Split]) -> Iterator[s
         yield f"There is only one class for {_who(trials, alone)}, so those scores mean little."
 
 
+def table_cautions(table: FeatureTable, splits: Sequence[Split]) -> Iterator[str]:
+    """As `design_cautions`, for features whose making a study cannot see."""
+    trials = table.trials
+    runs = trials.groupby(["subject", "session", "run"]).ngroup().to_numpy()
+    if not table.independent and any(np.isin(runs[s.test], runs[s.train]).any() for s in splits):
+        yield (
+            "Rows of one run both train and test. If neighbouring rows come from overlapping "
+            "windows or share a slow drift, the scores are too high: give each row its run, and "
+            'set split_by = "run".'
+        )
+    if (alone := (trials.groupby("subject")["label"].transform("nunique") == 1).to_numpy()).any():
+        yield f"The target never changes for {_who(trials, alone)}, so those scores mean little."
+
+
 def convergence_cautions(results: pd.DataFrame) -> Iterator[str]:
     """Which fits did not converge, if any."""
-    unsettled = results[~results["converged"]]
+    unsettled, size = results[~results["converged"]], size_column(results)
     if len(unsettled):
-        sizes = unsettled.groupby("model", sort=False)["n_per_class"].unique()
+        sizes = unsettled.groupby("model", sort=False)[size].unique()
         which = "; ".join(f"{model} at {', '.join(map(str, at))}" for model, at in sizes.items())
+        unit = "trials per class" if size == "n_per_class" else "training trials"
         yield (
-            f"Some fits did not converge (by trials per class: {which}). {len(unsettled)} of the "
+            f"Some fits did not converge (by {unit}: {which}). {len(unsettled)} of the "
             f"{len(results)} results rest on them and may change with a longer run: raise the "
-            "model's budget (for the overlay network, max_draws or n_draws)."
+            "model's budget (max_draws or n_draws for the overlay network, else max_iter)."
         )
 
 

@@ -5,10 +5,11 @@ from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
-from bcimtl.errors import InputError, listing, suggest
+from bcimtl.data.feature_table import Task
+from bcimtl.errors import InputError, Problems, listing, suggest, within
 from bcimtl.features import EpochFeatures
 from bcimtl.features.base import AXES
-from bcimtl.models.base import MultitaskClassifier
+from bcimtl.models.base import MultitaskClassifier, MultitaskEstimator, MultitaskRegressor
 from bcimtl.settings import match_names
 
 FEATURE_KINDS = {
@@ -17,17 +18,24 @@ FEATURE_KINDS = {
     "ar": "bcimtl.features:ARCoefficients",
     "burg-power": "bcimtl.features:BurgPower",
     "slow-potentials": "bcimtl.features:SlowPotentials",
+    "filter-bank": "bcimtl.features:FilterBank",
+    "csp": "bcimtl.features:CSP",
+    "xdawn": "bcimtl.features:XdawnCovariances",
+    "waveforms": "bcimtl.features:Waveforms",
+    "cca": "bcimtl.features:CanonicalCorrelations",
 }
 MODEL_KINDS = {
-    "overlay": "bcimtl.models.overlay:OverlayClassifier",
-    "subspace-mixture": "bcimtl.models.mixture:SubspaceMixtureClassifier",
-    "random-coefficients": "bcimtl.models.mixture:RandomCoefficientsClassifier",
+    "overlay": "bcimtl.models.overlay:Overlay",
+    "subspace-mixture": "bcimtl.models.mixture:SubspaceMixture",
+    "random-coefficients": "bcimtl.models.mixture:RandomCoefficients",
 }
-"""A `MultitaskClassifier` joins with one line here; its parameters become its settings."""
+"""A model joins with one line here: the name that its `Classifier` and `Regressor` begin with.
+Their parameters become its settings."""
 
 DEFAULT_MODELS = ("stl", "pooled", "mtl")
 
-ModelSpec = MultitaskClassifier | Mapping[str, Any]
+ModelSpec = MultitaskEstimator | Mapping[str, Any]
+_ESTIMATORS = {"classification": MultitaskClassifier, "regression": MultitaskRegressor}
 
 
 def split_kind(
@@ -41,7 +49,7 @@ def split_kind(
         raise InputError(f"{key} is missing. {suggest('', kinds)}")
     kind = str(named.get(key, default)).strip().lower()
     if kind not in kinds:
-        raise InputError(f"Unknown {key} {named[key]!r}. {suggest(kind, kinds)}")
+        raise InputError(f"Unknown {key} {kind!r}. {suggest(kind, kinds)}")
     return kinds[kind], {k: v for k, v in table.items() if k.lower() != key}
 
 
@@ -52,39 +60,59 @@ def build_feature(table: Mapping[str, Any]) -> EpochFeatures:
 
 
 def build_models(
-    specs: Mapping[str, ModelSpec], features: Sequence[EpochFeatures]
-) -> dict[str, MultitaskClassifier]:
+    specs: Mapping[str, ModelSpec],
+    features: Sequence[EpochFeatures],
+    task: Task = "classification",
+    defaults: Mapping[str, Any] | None = None,
+) -> dict[str, MultitaskEstimator]:
     """Checked estimators, from estimators or tables of settings.
 
     In a table, `kind` defaults to "overlay", `standardize` to what suits the features, and
     `sharing` to the model's name if that is stl, pooled or mtl; under other names it is required.
+    Each of the `defaults` goes to the models that have such a setting.
     """
     if not isinstance(specs, Mapping) or not specs:
         raise InputError("models must map at least one name to an estimator or its settings.")
-    models = {}
+    models: dict[str, MultitaskEstimator] = {}
+    problems = Problems()
+    defaults = {name.strip().lower(): value for name, value in (defaults or {}).items()}
     for name, spec in specs.items():
-        try:
-            model = _from_table(name, spec, features) if isinstance(spec, Mapping) else spec
-            if not isinstance(model, MultitaskClassifier):
-                raise InputError(f"Expected a bcimtl classifier or its settings, not {model!r}.")
+        with problems.gather(f"Model {name!r}"):
+            model = spec
+            if isinstance(spec, Mapping):
+                model = _from_table(name, spec, features, task, defaults)
+            if not isinstance(model, _ESTIMATORS[task]):
+                raise InputError(f"Expected a bcimtl model for {task}, not {model!r}.")
             if hasattr(model, "check_settings"):
                 model.check_settings()
-        except InputError as error:
-            raise InputError(f"Model {name!r}: {error}") from None
-        models[name] = model
+            models[name] = model
+    problems.raise_any()
+    with within("model_defaults"):
+        known = {name for model in models.values() for name in model.get_params()}
+        match_names(defaults, sorted(known - {"random_state"} | {"kind"}))
     return models
 
 
 def _from_table(
-    name: str, table: Mapping[str, Any], features: Sequence[EpochFeatures]
-) -> MultitaskClassifier:
-    home, settings = split_kind(table, "kind", MODEL_KINDS, default="overlay")
-    implied: dict[str, Any] = {"standardize": len(features) > 1 or features[0].standardize}
+    name: str,
+    table: Mapping[str, Any],
+    features: Sequence[EpochFeatures],
+    task: Task,
+    defaults: Mapping[str, Any],
+) -> MultitaskEstimator:
+    default_kind = str(defaults.get("kind", "overlay"))
+    home, settings = split_kind(table, "kind", MODEL_KINDS, default=default_kind)
+    cls = resolve_name(home + _ESTIMATORS[task].__name__.removeprefix("Multitask"))
+    unset = signature(cls).parameters.keys() - map(str.lower, settings)
+    settings |= {key: value for key, value in defaults.items() if key in unset}
+    implied: dict[str, Any] = {"standardize": len(features) != 1 or features[0].standardize}
     if name.lower() in DEFAULT_MODELS:
         implied["sharing"] = name.lower()
     if "random_state" in settings:
         raise InputError("A study seeds each fit itself: set its seed, not random_state.")
-    model = _construct(resolve_name(home), settings, reserved=["random_state"], implied=implied)
+    model = _construct(cls, settings, reserved=["random_state"], implied=implied)
+    if implied.get("sharing", "mtl") != "mtl" and not hasattr(model, "sharing"):
+        raise InputError("This kind of model always shares among subjects; rename it.")
     # Results go by the name, so "stl_small" must not turn out to be the default, mtl.
     if hasattr(model, "sharing"):
         if "sharing" not in implied and "sharing" not in map(str.lower, settings):

@@ -1,15 +1,19 @@
-"""The `[data]` table of a study file: where a cohort comes from."""
+"""The `[data]` table of a study file: where a cohort or a feature table comes from."""
 
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import Field
 
 from bcimtl import data
-from bcimtl.data import Cohort, Epoching
+from bcimtl.data import Cohort, Epoching, FeatureTable, tabular_sets
+from bcimtl.data.feature_table import Columns
+from bcimtl.data.formats.options import FileOptions
 from bcimtl.data.osman import CUE_EPOCHING
 from bcimtl.data.physionet import MOTOR_EPOCHING
 from bcimtl.errors import InputError
@@ -17,19 +21,38 @@ from bcimtl.evaluation.kinds import split_kind
 from bcimtl.settings import Names, Settings
 
 
-class _Files(Settings):
+class _Located(Settings):
     path: str
     subjects: Names | None = None
+
+
+class _Labelled(_Located):
     events: dict[str, str] | None = None
     labels: dict[str, str] | None = None
 
+
+class _Files(_Labelled, FileOptions):
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
-        if epoching is None:
-            raise InputError("Files need an [epochs] table, with tmin and tmax, or length.")
-        pattern = _locate(self.path, folder)
-        return data.load_files(
-            pattern, epoching, events=self.events, labels=self.labels, subjects=self.subjects
-        )
+        settings = self.model_dump(exclude={"path"})
+        return data.load_files(locate(self.path, folder), epoching or Epoching(), **settings)
+
+
+class _Bids(_Labelled):
+    tasks: Names | None = None
+
+    def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
+        settings = self.model_dump(exclude={"path"})
+        return data.load_bids(locate(self.path, folder), epoching or Epoching(), **settings)
+
+
+class _Moabb(Settings):
+    dataset: str
+    subjects: Names | None = None
+    events: dict[str, str] | None = None
+    arguments: dict[str, Any] | None = None
+
+    def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
+        return data.load_moabb(epoching=epoching, **self.model_dump())
 
 
 class _PhysioNet(Settings):
@@ -38,26 +61,19 @@ class _PhysioNet(Settings):
     path: str | None = None
 
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
-        path = None if self.path is None else _locate(self.path, folder)
+        path = None if self.path is None else locate(self.path, folder)
         return data.load_physionet(self.subjects, self.runs, epoching or MOTOR_EPOCHING, path)
 
 
-class _KeirnAunon(Settings):
-    path: str
-    subjects: Names | None = None
-
+class _KeirnAunon(_Located):
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
-        if epoching is not None:
-            raise InputError("This set comes as trials already; remove the [epochs] table.")
-        return data.load_keirn_aunon(_locate(self.path, folder), self.subjects)
+        _refuse_epoching(epoching)
+        return data.load_keirn_aunon(locate(self.path, folder), self.subjects)
 
 
-class _Osman(Settings):
-    path: str
-    subjects: Names | None = None
-
+class _Osman(_Located):
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
-        return data.load_osman(_locate(self.path, folder), self.subjects, epoching or CUE_EPOCHING)
+        return data.load_osman(locate(self.path, folder), self.subjects, epoching or CUE_EPOCHING)
 
 
 class _Simulated(data.Simulation):
@@ -65,22 +81,62 @@ class _Simulated(data.Simulation):
         return self.cohort(epoching)
 
 
+class _Table(_Located, Columns):
+    def load(self, epoching: Epoching | None, folder: Path) -> FeatureTable:
+        _refuse_epoching(epoching)
+        columns = self.model_dump(exclude={"path", "subjects"})
+        return FeatureTable.read(locate(self.path, folder), **columns).select(self.subjects)
+
+
+class _Landmine(_Located):
+    def load(self, epoching: Epoching | None, folder: Path) -> FeatureTable:
+        _refuse_epoching(epoching)
+        table = FeatureTable.from_frame(tabular_sets.read_landmine(locate(self.path, folder)))
+        return replace(table, independent=True).select(self.subjects)
+
+
+class _School(_Located):
+    def load(self, epoching: Epoching | None, folder: Path) -> FeatureTable:
+        _refuse_epoching(epoching)
+        path = locate(self.path, folder)
+        table = FeatureTable.from_frame(tabular_sets.read_school(path), task="regression")
+        rows, sides = np.arange(len(table.X)), tabular_sets.school_splits(path)
+        splits = [(np.isin(rows, train), np.isin(rows, test)) for train, test in sides]
+        return replace(table, splits=splits, independent=True).select(self.subjects)
+
+
 SOURCES = {
     "files": _Files,
+    "bids": _Bids,
+    "moabb": _Moabb,
     "physionet": _PhysioNet,
     "keirn-aunon": _KeirnAunon,
     "osman": _Osman,
     "simulated": _Simulated,
+    "table": _Table,
+    "landmine": _Landmine,
+    "school": _School,
 }
 
 
-def build_cohort(table: Mapping[str, Any], epoching: Epoching | None, folder: Path) -> Cohort:
-    """The cohort that a table describes; its relative paths start at `folder`."""
-    source, settings = split_kind(table, "source", SOURCES, default="files")
-    return source(**settings).load(epoching, folder)
+def build_data(
+    table: Mapping[str, Any], epoching: Epoching | None, folder: Path
+) -> tuple[Cohort | FeatureTable, Path | None]:
+    """The data that a table describes, and their own subject table if they have one.
+
+    Relative paths start at `folder`.
+    """
+    kind, settings = split_kind(table, "source", SOURCES, default="files")
+    source = kind(**settings)
+    loaded = source.load(epoching, folder)
+    if isinstance(source, _Bids):
+        participants = locate(source.path, folder) / "participants.tsv"
+        return loaded, participants if participants.is_file() else None
+    return loaded, None
 
 
-def _locate(path: str, folder: Path) -> Path:
+def locate(path: str, folder: Path) -> Path:
+    """A path as typed in a study file in `folder`."""
     if re.search(r"[\x00-\x1f]", path):
         raise InputError(
             f"The backslashes in path {path!r} were read as escapes. Write it in single quotes."
@@ -92,3 +148,8 @@ def _locate(path: str, folder: Path) -> Path:
             "the folder of the recordings, or edit the path."
         )
     return folder / os.path.expanduser(expanded)
+
+
+def _refuse_epoching(epoching: Epoching | None) -> None:
+    if epoching is not None:
+        raise InputError("These data come as trials already; remove the [epochs] table.")

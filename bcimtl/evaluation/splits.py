@@ -1,15 +1,21 @@
 """Which trials train and which test. Splits are of whole trials, whatever their windows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bcimtl.errors import InputError
+from bcimtl.errors import InputError, Problems, listing
+from bcimtl.evaluation.batches import derive_seed
 from bcimtl.evaluation.protocol import Protocol, Size
 
 _DEFAULT_BLOCKS = 5
+_DEFAULT_REPEATS = 10
+_MAX_DRAWS = 1000
+
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -17,13 +23,13 @@ class Split:
     """One fold, as masks (n_trials,) over the cohort's trials."""
 
     number: int
-    test: NDArray[np.bool_]
-    train: NDArray[np.bool_]  # all that may train; a training size takes the first of them
+    test: Mask
+    train: Mask
 
 
 def make_splits(trials: pd.DataFrame, protocol: Protocol) -> list[Split]:
     """Folds in which each trial is tested once; `trials` is a trial table with `subject`."""
-    by_run = protocol.split_by == "run"
+    by_run = protocol.split_by != "block"
     folds = _run_folds(trials, protocol.folds) if by_run else _block_folds(trials, protocol.folds)
     tests = [folds == fold for fold in np.unique(folds)]
     return [
@@ -32,18 +38,80 @@ def make_splits(trials: pd.DataFrame, protocol: Protocol) -> list[Split]:
     ]
 
 
-def training_trials(trials: pd.DataFrame, split: Split, size: Size) -> NDArray[np.bool_]:
-    """The mask of each subject's first `size` trials of each class that may train."""
-    by_class = trials.assign(may_train=split.train).groupby(["subject", "label"])["may_train"]
-    available = by_class.sum()
-    (subject, label), fewest = available.idxmin(), available.min()
-    if fewest < (1 if size == "all" else size):
-        remedy = "Lower n_per_class." if fewest else "Each class must occur in several folds."
-        raise InputError(
-            f"Subject {subject} has {fewest} trials of {label!r} to train on in fold "
-            f"{split.number}, too few for n_per_class = {size}. {remedy}"
+def fixed_splits(masks: Sequence[tuple[Mask, Mask]], protocol: Protocol) -> list[Split]:
+    """The (train, test) splits that came with a feature table."""
+    if not masks:
+        raise InputError('split_by = "fixed" needs a feature table with splits.')
+    if protocol.repeats and protocol.repeats > len(masks):
+        raise InputError(f"repeats is {protocol.repeats}, but there are {len(masks)} splits.")
+    splits = [Split(n, test, train) for n, (train, test) in enumerate(masks, start=1)]
+    for split in splits:
+        if (split.train & split.test).any() or not split.test.any():
+            raise InputError(f"Split {split.number} must have test rows, none of which trains.")
+    return splits[: protocol.repeats]
+
+
+def random_splits(trials: pd.DataFrame, protocol: Protocol, size: int) -> list[Split]:
+    """`size` random training rows of each subject (or of each of their classes); the rest test.
+
+    A draw is repeated until each of the subject's classes is on both sides.
+    """
+    has_classes = not pd.api.types.is_float_dtype(trials["label"])
+    codes = pd.factorize(trials["label"])[0] * has_classes
+    strata = trials.groupby(["subject"] if protocol.n_train else ["subject", "label"], sort=False)
+    masks = np.zeros((protocol.repeats or _DEFAULT_REPEATS, len(trials)), dtype=bool)
+    problems = Problems()
+    for rows in strata.indices.values():
+        subject, label = trials.iloc[rows[0]][["subject", "label"]]
+        with problems.gather(f"Subject {subject}"):
+            for repeat, train in enumerate(masks):
+                stream = subject, "" if protocol.n_train else label, size, repeat
+                rng = np.random.default_rng(derive_seed(protocol.seed, *stream))
+                train[rows[_draw(codes[rows], size, rng)]] = True
+    problems.raise_any()
+    return [Split(number, ~train, train) for number, train in enumerate(masks, start=1)]
+
+
+def first_trials(trials: pd.DataFrame, split: Split, protocol: Protocol, size: Size) -> Split:
+    """The split with each subject's first `size` training trials (of each class, by default)."""
+    keys = ["subject"] if protocol.n_train else ["subject", "label"]
+    groups = trials.assign(may_train=split.train).groupby(keys, sort=False)["may_train"]
+    available = groups.sum().reset_index()
+    problems = Problems()
+    for row in available[available["may_train"] < (1 if size == "all" else size)].itertuples():
+        of_class = "" if protocol.n_train else f" of {row.label!r}"
+        remedy = f"Lower {protocol.size_name}."
+        problems.found.append(
+            f"Subject {row.subject} has {row.may_train} trials{of_class} to train on in fold "
+            f"{split.number}, too few for {protocol.size_name} = {size}. "
+            + (remedy if row.may_train else "Each class must occur in several folds.")
         )
-    return split.train if size == "all" else split.train & (by_class.cumsum() <= size).to_numpy()
+    problems.raise_any()
+    first = True if size == "all" else (groups.cumsum() <= size).to_numpy()
+    return replace(split, train=split.train & first)
+
+
+def without_copies(X: NDArray, splits: Sequence[Split]) -> list[Split]:
+    """Splits in which no training row repeats a test row of measured features (n_rows, n_features).
+
+    Rows of categories and counts repeat by chance, and stay.
+    """
+    distinct, ids = np.unique(np.nan_to_num(X), axis=0, return_inverse=True)
+    ids = ids.ravel()
+    if 2 * max(len(np.unique(column)) for column in distinct.T) <= len(distinct) or X.shape[1] < 2:
+        return list(splits)
+    return [replace(s, train=s.train & ~np.isin(ids, ids[s.test])) for s in splits]
+
+
+def _draw(codes: NDArray, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    n_classes = len(set(codes))
+    for _ in range(_MAX_DRAWS):
+        chosen, rest = np.split(rng.permutation(len(codes)), [size])
+        if len(set(codes[chosen])) == len(set(codes[rest])) == n_classes:
+            return chosen
+    raise InputError(
+        f"{len(codes)} rows do not give {size} for training and leave each class on both sides."
+    )
 
 
 def shuffled_labels(trials: pd.DataFrame, splits: list[Split], rng: np.random.Generator) -> NDArray:
@@ -55,7 +123,7 @@ def shuffled_labels(trials: pd.DataFrame, splits: list[Split], rng: np.random.Ge
     labels = trials["label"].to_numpy(copy=True)
     for rows in trials.groupby("subject", sort=False).indices.values():
         groups = [rows[split.test[rows]] for split in splits]
-        if any(len(set(labels[group])) == 1 for group in groups):
+        if not groups or any(len(set(labels[group])) == 1 for group in groups):
             groups = [rows]
         for group in groups:
             labels[group] = rng.permutation(labels[group])
@@ -63,16 +131,18 @@ def shuffled_labels(trials: pd.DataFrame, splits: list[Split], rng: np.random.Ge
 
 
 def _run_folds(trials: pd.DataFrame, n_folds: int | None) -> NDArray[np.intp]:
-    folds = np.empty(len(trials), dtype=np.intp)
+    folds, undivided = np.empty(len(trials), dtype=np.intp), []
     for subject, rows in trials.groupby("subject", sort=False).indices.items():
         runs = trials.iloc[rows].groupby(["session", "run"], sort=False).ngroup().to_numpy()
         n_runs = runs.max() + 1
         if n_runs == 1:
-            raise InputError(
-                f"Subject {subject} has only one run, so none can be held out. Set "
-                'split_by = "block" to test on consecutive blocks of each recording.'
-            )
+            undivided.append(subject)
         folds[rows] = runs * min(n_folds or n_runs, n_runs) // n_runs
+    if undivided:
+        raise InputError(
+            f"Subject {listing(undivided)} has only one run, so none can be held out. Set "
+            'split_by = "block" to test on consecutive blocks of each recording.'
+        )
     return folds
 
 
@@ -82,12 +152,14 @@ def _block_folds(trials: pd.DataFrame, n_folds: int | None) -> NDArray[np.intp]:
     return (position * (n_folds or _DEFAULT_BLOCKS) // count).to_numpy()
 
 
-def _shares_samples(trials: pd.DataFrame, test: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _shares_samples(trials: pd.DataFrame, test: Mask) -> Mask:
     """Which trials were computed from some of the same samples as a test trial."""
     shares = np.zeros(len(trials), dtype=bool)
     start, stop = trials["start"].to_numpy(), trials["stop"].to_numpy()
     slack = 1e-9  # seconds; the same sample may round to two times
     for rows in trials.groupby(["subject", "recording"]).indices.values():
+        if np.isnan(start[rows]).all():
+            continue
         tested = rows[test[rows]]
         before = stop[rows, None] + slack < start[tested]
         after = start[rows, None] - slack > stop[tested]

@@ -1,27 +1,37 @@
 """Study files: a TOML description of data, features, models and evaluation."""
 
 import os
+import re
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from bcimtl.data import Cohort, Epoching
-from bcimtl.errors import InputError
+from bcimtl.data import Cohort, Epoching, FeatureTable, SubjectTable
+from bcimtl.data.limits import MAX_STUDY_BYTES, check_file
+from bcimtl.data.subject_table import Roles
+from bcimtl.errors import InputError, Problems, within
 from bcimtl.evaluation.kinds import DEFAULT_MODELS, build_feature, build_models
 from bcimtl.evaluation.protocol import Protocol
-from bcimtl.evaluation.runner import StudyResult, run_study
-from bcimtl.evaluation.sources import build_cohort
+from bcimtl.evaluation.runner import StudyResult, run_study, task_of
+from bcimtl.evaluation.sources import build_data, locate
 from bcimtl.features import EpochFeatures
-from bcimtl.models.base import MultitaskClassifier
+from bcimtl.models.base import MultitaskEstimator
 from bcimtl.settings import Settings
 
 DEMO = Path(__file__).with_name("demo.toml")
 
+_SLIPS = {
+    r"\\": "Write a path with backslashes in single quotes.",
+    "[“”„‘’]": "Use straight quotes; a word processor has curled them.",
+    r"=\s*-?\d+,\d": "Write decimals with a point.",
+    r"[=\[,]\s*0\d": "Put an id such as 01 in quotes.",
+    r"=\s*(True|False|TRUE|FALSE)": "Write true and false in lower case.",
+    "[\u00a0\u200b]": "The line holds an invisible character; type it again.",
+    r"=\s*[^\s\"'\[{\d+-]": "Put text in quotes.",
+}
 _Table = dict[str, Any]
 _OneOrMore = BeforeValidator(lambda tables: tables if isinstance(tables, list) else [tables])
 
@@ -29,11 +39,17 @@ _OneOrMore = BeforeValidator(lambda tables: tables if isinstance(tables, list) e
 class _Tables(Settings):
     title: str | None = None
     data: _Table
+    subjects: _Table | None = None
+    event_maps: Annotated[list[_Table], _OneOrMore] = Field([])
     epochs: _Table | None = None
-    features: Annotated[list[_Table], _OneOrMore] = Field([{"kind": "tangent"}], min_length=1)
+    features: Annotated[list[_Table], _OneOrMore] = Field([])
     evaluation: _Table = Field({})
     model_defaults: _Table = Field({})
     models: dict[str, _Table] = Field({name: {} for name in DEFAULT_MODELS})
+
+
+class _Subjects(Roles):
+    table: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,9 +58,9 @@ class Study:
 
     title: str
     text: str  # the file as written, for the report
-    cohort: Cohort
+    cohort: Cohort | FeatureTable
     features: list[EpochFeatures]
-    models: dict[str, MultitaskClassifier]
+    models: dict[str, MultitaskEstimator]
     protocol: Protocol
 
     def run(self, **options: Any) -> StudyResult:
@@ -56,45 +72,75 @@ class Study:
 def read_study(path: str | os.PathLike[str]) -> Study:
     """Read and check a study file. Its relative paths start at its own folder."""
     path = Path(path)
-    text, content = _parse(path)
-    with _within(path):
+    with within(path):
+        text, content = _parse(path)
         tables = _Tables(**content)
-    with _within(path, "evaluation"):
+    problems = Problems()
+    epoching, data, features = None, None, []
+    with problems.gather(f"{path}, [evaluation]"):
         protocol = Protocol(**tables.evaluation)
-    with _within(path, "epochs"):
+    with problems.gather(f"{path}, [epochs]"):
         epoching = None if tables.epochs is None else Epoching(**tables.epochs)
-    with _within(path, "features"):
-        features = [build_feature(table) for table in tables.features]
-    with _within(path):
-        specs = {name: _over(tables.model_defaults, own) for name, own in tables.models.items()}
-        models = build_models(specs, features)
-    with _within(path, "data"):
-        cohort = build_cohort(tables.data, epoching, path.parent)
-    return Study(tables.title or path.stem, text, cohort, features, models, protocol)
+    with problems.gather(f"{path}, [data]"):
+        data, own_table = build_data(tables.data, epoching, path.parent)
+    subjects = None
+    if data is not None:
+        with problems.gather(f"{path}, [subjects]"):
+            subjects = _subject_table(tables.subjects, own_table, data.subjects, path.parent)
+            data = data if subjects is None else _with_subjects(data, subjects)
+    if data is not None and tables.event_maps and not problems.found:
+        with problems.gather(f"{path}, [[event_maps]]"):
+            if isinstance(data, FeatureTable):
+                raise InputError("A feature table has no events.")
+            data = data.with_event_maps(tables.event_maps, subjects)
+    for table in tables.features or (
+        [] if isinstance(data, FeatureTable) else [{"kind": "tangent"}]
+    ):
+        with problems.gather(f"{path}, [features]"):
+            features.append(build_feature(table))
+    with problems.gather(path):
+        task = "classification" if data is None else task_of(data)
+        models = build_models(tables.models, features, task, tables.model_defaults)
+    problems.raise_any()
+    assert data is not None
+    return Study(tables.title or path.stem, text, data, features, models, protocol)
 
 
 def _parse(path: Path) -> tuple[str, _Table]:
+    check_file(path, MAX_STUDY_BYTES)
     try:
         text = path.read_text(encoding="utf-8-sig")
         return text, tomllib.loads(text)
     except OSError as error:
-        raise InputError(f"Cannot read the study file {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read the file: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it with that encoding.") from None
+        raise InputError("The file is not UTF-8 text; save it with that encoding.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = " Write a path with backslashes in single quotes." if "\\" in text else ""
-        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+        raise InputError(f"This is not valid TOML: {error}.{_hint(text, error)}") from None
 
 
-def _over(defaults: _Table, own: _Table) -> _Table:
-    overridden = {name.lower() for name in own}
-    return {name: value for name, value in defaults.items() if name.lower() not in overridden} | own
+def _hint(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """What is likely to be wrong in the line that the parser stopped at."""
+    place = re.search(r"line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1]
+    return next((f" {hint}" for sign, hint in _SLIPS.items() if re.search(sign, line)), "")
 
 
-@contextmanager
-def _within(path: Path, table: str | None = None) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        where = f"{path}, [{table}]" if table else str(path)
-        raise InputError(f"{where}: {error}") from None
+def _subject_table(
+    settings: _Table | None, own: Path | None, subjects: list[str], folder: Path
+) -> SubjectTable | None:
+    roles = _Subjects(**settings or {})
+    if (path := locate(roles.table, folder) if roles.table else own) is not None:
+        return SubjectTable.read(path, subjects, **roles.model_dump(exclude={"table"}))
+    if settings is not None:
+        raise InputError("table is missing: the path of a CSV or TSV file with a row a subject.")
+    return None
+
+
+def _with_subjects(data: Cohort | FeatureTable, table: SubjectTable) -> Cohort | FeatureTable:
+    if isinstance(data, Cohort):
+        return data.with_subjects(table)
+    if table.mirrored or table.delays:
+        raise InputError("A feature table has no channels to mirror or events to delay.")
+    noted = replace(data, notes=(*data.notes, *table.notes))
+    return noted.with_traits(table.covariates, table.groups)

@@ -2,17 +2,26 @@
 
 from bcimtl.features.autoregressive import ARCoefficients
 from bcimtl.features.base import EpochFeatures
+from bcimtl.features.canonical import CanonicalCorrelations
+from bcimtl.features.filter_bank import FilterBank
 from bcimtl.features.power import BandPower, BurgPower
 from bcimtl.features.slow_potentials import SlowPotentials
+from bcimtl.features.spatial_filters import CSP, XdawnCovariances
 from bcimtl.features.tangent import TangentSpace
+from bcimtl.features.waveforms import Waveforms
 from bcimtl.features.windows import split_windows
 
 __all__ = [
+    "CSP",
     "ARCoefficients",
     "BandPower",
     "BurgPower",
+    "CanonicalCorrelations",
     "EpochFeatures",
+    "FilterBank",
     "SlowPotentials",
     "TangentSpace",
+    "Waveforms",
+    "XdawnCovariances",
     "split_windows",
 ]

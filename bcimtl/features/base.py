@@ -17,6 +17,9 @@ from bcimtl.errors import InputError, listing
 AXES = ("sfreq", "ch_names", "tmin")
 """The parameters that describe an array of epochs; MNE objects and trials bring their own."""
 
+Rows = dict[str, NDArray[np.intp]]
+"""The rows of each subject."""
+
 
 class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     """Turns epochs into (n_trials, n_features), in two stages.
@@ -37,15 +40,15 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     """What a reader of the results should know about these features."""
 
     def fit(self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None) -> Self:
-        """Learn each subject's reference. Labels are not used."""
-        self._fit(X, subjects)
+        """Learn each subject's reference. Only spatial filters use the labels."""
+        self._fit(X, y, subjects)
         return self
 
     def fit_transform(
         self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None
     ) -> NDArray:
         """Learn each subject's reference, and return these trials' features."""
-        return self.transform_reduced(self._fit(X, subjects), subjects)
+        return self.transform_reduced(self._fit(X, y, subjects), subjects)
 
     def transform(self, X: Any, subjects: ArrayLike | None = None) -> NDArray:
         """Features (n_trials, n_features) of subjects that `fit` has seen."""
@@ -65,10 +68,12 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     def feature_names(self, ch_names: list[str]) -> list[str]:
         """The name of each feature, for epochs with these channels."""
 
-    def fit_reduced(self, reduced: NDArray, subjects: ArrayLike | None = None) -> Self:
+    def fit_reduced(
+        self, reduced: NDArray, subjects: ArrayLike | None = None, y: ArrayLike | None = None
+    ) -> Self:
         """Learn each subject's reference from the summaries of their training trials."""
         groups = _rows_by_subject("subject" if subjects is None else subjects, len(reduced))
-        self.references_ = {s: self._reference(reduced[rows]) for s, rows in groups.items()}
+        self.references_ = self._references(reduced, groups, y)
         return self
 
     def transform_reduced(self, reduced: NDArray, subjects: ArrayLike | None = None) -> NDArray:
@@ -88,6 +93,9 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
         parts = [self._recentre(reduced[rows], self.references_[s]) for s, rows in groups.items()]
         return np.concatenate(parts)[np.argsort(np.concatenate(list(groups.values())))]
 
+    def _references(self, reduced: NDArray, rows: Rows, y: ArrayLike | None) -> dict[str, Any]:
+        return {subject: self._reference(reduced[own]) for subject, own in rows.items()}
+
     @abstractmethod
     def _reference(self, reduced: NDArray) -> Any:
         """What to remember of one subject's training trials."""
@@ -96,12 +104,15 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     def _recentre(self, reduced: NDArray, reference: Any) -> NDArray:
         """One subject's features (n_trials, n_features)."""
 
-    def _fit(self, X: Any, subjects: ArrayLike | None) -> NDArray:
+    def _fit(self, X: Any, y: ArrayLike | None, subjects: ArrayLike | None) -> NDArray:
         signals = self._signals(X)
         reduced = self.reduce(signals)
-        self.fit_reduced(reduced, subjects)
+        self.fit_reduced(reduced, subjects, y)
         self.axes_ = signals.axes()
         return reduced
+
+    def _needed_axes(self) -> tuple[str, ...]:
+        return tuple(name for name in self.get_params() if name in AXES)
 
     def _signals(self, X: Any) -> Signals:
         if isinstance(X, Signals):
@@ -114,7 +125,7 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
             return Signals(data, first.sfreq, first.ch_names, first.tmin)
         data = np.asarray(X, dtype=float)
         check_epoch_shape(data)
-        given = {name: value for name, value in self.get_params().items() if name in AXES}
+        given = {name: getattr(self, name) for name in self._needed_axes()}
         if unset := [name for name, value in given.items() if value is None]:
             raise InputError(f"For an array, give {type(self).__name__} {listing(unset)}.")
         # A feature that has no such parameter does not depend on that axis.
@@ -122,7 +133,7 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
         return Signals(data, given.get("sfreq", 1.0), list(names), given.get("tmin", 0.0))
 
 
-def _rows_by_subject(subjects: ArrayLike, n_trials: int) -> dict[str, NDArray[np.intp]]:
+def _rows_by_subject(subjects: ArrayLike, n_trials: int) -> Rows:
     if not n_trials:
         raise InputError("There are no trials.")
     ids = text_per_trial(subjects, "subject", n_trials)

@@ -28,15 +28,30 @@ class TangentSpace(EpochFeatures):
 
     def feature_names(self, ch_names: list[str]) -> list[str]:
         """Channel pairs, along the rows of the upper triangle."""
-        return [f"{a}×{b}" for row, a in enumerate(ch_names) for b in ch_names[row:]]
+        return pair_names(ch_names)
 
     def _reference(self, reduced: NDArray) -> tuple[float, NDArray]:
-        power = float(np.diagonal(reduced, axis1=1, axis2=2).mean()) or 1.0
-        return power, mean_riemann(_unitless(reduced, power))
+        return tangent_origin(reduced)
 
     def _recentre(self, reduced: NDArray, reference: tuple[float, NDArray]) -> NDArray:
-        power, mean = reference
-        return tangent_space(_unitless(reduced, power), mean)
+        return tangent_vectors(reduced, reference)
+
+
+def tangent_origin(covs: NDArray) -> tuple[float, NDArray]:
+    """The mean power and Riemannian mean of covariances (n_trials, n, n)."""
+    power = float(np.diagonal(covs, axis1=1, axis2=2).mean()) or 1.0
+    return power, mean_riemann(_unitless(covs, power))
+
+
+def tangent_vectors(covs: NDArray, origin: tuple[float, NDArray]) -> NDArray:
+    """Covariances (n_trials, n, n) as vectors (n_trials, n·(n + 1)/2) at a `tangent_origin`."""
+    power, mean = origin
+    return tangent_space(_unitless(covs, power), mean)
+
+
+def pair_names(names: list[str]) -> list[str]:
+    """The pairs behind a tangent vector, along the rows of the upper triangle."""
+    return [f"{a}×{b}" for row, a in enumerate(names) for b in names[row:]]
 
 
 def _unitless(covs: NDArray, power: float) -> NDArray:

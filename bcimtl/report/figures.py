@@ -4,13 +4,17 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import NDArray
 from scipy import stats
 
+from bcimtl.evaluation.metrics import AUC, EXPLAINED, LOG_LOSS, Metric
 from bcimtl.evaluation.runner import StudyResult
 from bcimtl.evaluation.scores import CONFIDENCE
+from bcimtl.report.tables import size_title
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
@@ -24,31 +28,35 @@ _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.
 
 @rc_context(_STYLE)
 def plot_learning_curves(study: StudyResult) -> Figure:
-    """Mean accuracy and log loss against training size, with 95% intervals over subjects."""
+    """The two mean scores against training size, with 95% intervals over subjects."""
     figure = Figure((_WIDTH, 3.8), layout="constrained")
-    accuracy, loss = figure.subplots(1, 2)
-    sizes, summary = study.protocol.n_per_class, study.summary
-    for model, (colour, marker, shift) in _looks(study).items():
-        rows = summary[summary["model"] == model]
-        x = np.arange(len(sizes)) + 0.25 * shift
-        faces = np.where(rows["converged"], colour, "white")
-        for axes, metric, unit in (accuracy, "accuracy", 100), (loss, "log_loss", 1):
-            y = unit * rows[metric]
-            axes.errorbar(x, y, unit * rows[f"{metric}_margin"], color=colour, elinewidth=0.8)
+    panels = figure.subplots(1, 2)
+    sizes, summary = study.protocol.sizes, study.summary
+    for axes, metric in zip(panels, study.metrics, strict=True):
+        for model, (colour, marker, shift) in _looks(study).items():
+            rows = summary[summary["model"] == model]
+            x, y = np.arange(len(sizes)) + 0.25 * shift, metric.scale * rows[metric.name]
+            faces = np.where(rows["converged"], colour, "white")
+            margins = metric.scale * rows[f"{metric.name}_margin"]
+            axes.errorbar(x, y, margins, color=colour, elinewidth=0.8)
             axes.scatter(x, y, marker=marker, c=faces, edgecolors=colour, zorder=3)
-    accuracy.axhline(100 * study.results["chance"].mean(), color="grey", linestyle=":")
-    accuracy.set_ylim(max(accuracy.get_ylim()[0], 0), min(accuracy.get_ylim()[1], 101))
-    for axes, label in (accuracy, "Accuracy (%)"), (loss, "Log loss (lower is better)"):
         axes.set_xticks(range(len(sizes)), map(str, sizes))
-        axes.set(xlabel="Training trials per class", ylabel=label, xlim=(-0.5, len(sizes) - 0.5))
+        label = metric.title + " (lower is better)" * (metric is LOG_LOSS)
+        axes.set(xlabel=size_title(study), ylabel=label, xlim=(-0.5, len(sizes) - 0.5))
+    headline, metric = panels[0], study.metrics[0]
+    if metric is not EXPLAINED:
+        chance = 0.5 if metric is AUC else 100 * study.results["chance"].mean()
+        headline.axhline(chance, color="grey", linestyle=":")
+        low, high = headline.get_ylim()
+        headline.set_ylim(max(low, 0), min(high, 1.01 * metric.scale))
     _add_legend(figure, study)
     return figure
 
 
 @rc_context(_STYLE)
 def plot_subjects(study: StudyResult) -> Figure:
-    """Each subject's accuracy, a panel for each training size, over the range of guessing."""
-    sizes = study.protocol.n_per_class
+    """Each subject's headline score, a panel for each training size, over the range of guessing."""
+    sizes, metric = study.protocol.sizes, study.metrics[0]
     subjects = study.results.drop_duplicates("subject")
     y = np.arange(len(subjects))
     n_columns = min(len(sizes), _PANELS_ABREAST)
@@ -56,28 +64,40 @@ def plot_subjects(study: StudyResult) -> Figure:
     height = n_rows * (1.4 + _ROW_HEIGHT * len(subjects)) + 0.4
     figure = Figure((_WIDTH, height), layout="constrained")
     panels = figure.subplots(n_rows, n_columns, sharex=True, sharey=True, squeeze=False).ravel()
-    n_trials = subjects["n_test_trials"].to_numpy()
-    by_luck = stats.binom.ppf(CONFIDENCE, n_trials, subjects["chance"]) / n_trials
+    by_luck = metric.scale * _reach_of_guessing(subjects, metric)
+    scores = metric.scale * study.results[metric.name]
+    margin = 0.08 * metric.scale
+    limits = min(scores.min(), by_luck.min() - margin / 2) - margin / 2, 1.02 * metric.scale
     for axes, size in zip(panels, sizes, strict=False):
-        axes.barh(y, 100 * by_luck, height=1, color="#ebebeb")
-        axes.hlines(y[1:] - 0.5, 0, 100, color="#d4d4d4", linewidth=0.5)
-        at_size = study.results[study.results["n_per_class"] == size]
+        axes.barh(y, by_luck - limits[0], 1, limits[0], color="#ebebeb")
+        axes.hlines(y[1:] - 0.5, *limits, color="#d4d4d4", linewidth=0.5)
+        at_size = study.results[study.results[study.protocol.size_name] == size]
         for model, (colour, marker, shift) in _looks(study).items():
             rows = at_size[at_size["model"] == model]
             faces = np.where(rows["converged"], colour, "white")
             axes.scatter(
-                100 * rows["accuracy"], y + 0.6 * shift, 18, faces, marker=marker, edgecolors=colour
+                scores[rows.index], y + 0.6 * shift, 18, faces, marker=marker, edgecolors=colour
             )
-        title = "All training trials" if size == "all" else f"{size} per class"
-        axes.set(title=title, xlabel="Accuracy (%)")
+        counted = f"{size} training trials" if study.protocol.n_train else f"{size} per class"
+        axes.set(title="All training trials" if size == "all" else counted, xlabel=metric.title)
         axes.tick_params(labelbottom=True, labeltop=len(subjects) > 25)
     for unused in panels[len(sizes) :]:
         unused.remove()
-    lowest = 100 * min(study.results["accuracy"].min(), subjects["chance"].min())
-    panels[0].set(xlim=(max(lowest - 8, -2), 102), ylim=(len(y) - 0.5, -0.5), ylabel="Subject")
+    panels[0].set(xlim=limits, ylim=(len(y) - 0.5, -0.5), ylabel="Subject")
     panels[0].set_yticks(y, map(_shortened, subjects["subject"]))
     _add_legend(figure, study)
     return figure
+
+
+def _reach_of_guessing(subjects: pd.DataFrame, metric: Metric) -> NDArray:
+    """The score that each subject would stay below by luck, with the study's confidence."""
+    if metric is EXPLAINED:
+        return np.zeros(len(subjects))
+    n_trials, commonest = subjects["n_test_trials"].to_numpy(), subjects["chance"].to_numpy()
+    if metric is not AUC:
+        return stats.binom.ppf(CONFIDENCE, n_trials, commonest) / n_trials
+    n_pairs = np.maximum(n_trials**2 * commonest * (1 - commonest), 1)
+    return stats.norm.ppf(CONFIDENCE, 0.5, np.sqrt((n_trials + 1) / 12 / n_pairs)).clip(max=1)
 
 
 def _looks(study: StudyResult) -> dict[str, tuple[str, str, float]]:

@@ -30,13 +30,13 @@ def render_report(study: StudyResult, title: str, study_file: str | None = None)
         study=study,
         study_file=study_file,
         n_subjects=trials["subject"].nunique(),
-        n_folds=trials["fold"].nunique(),
-        class_counts=trials["label"].value_counts().sort_index(),
+        n_folds=study.predictions["fold"].nunique(),
+        n_trials=sum(study.class_counts.values()) or len(trials),
         summary=tables.summary_table(study),
         differences=tables.difference_table(study),
         subjects=tables.subject_table(study),
         learning_curves=_embedded(figures.plot_learning_curves(study)),
-        subject_accuracies=_embedded(figures.plot_subjects(study)),
+        subject_scores=_embedded(figures.plot_subjects(study)),
         versions={"bcimtl": __version__} | {name: version(name) for name in _LIBRARIES},
     )
 

@@ -1,10 +1,12 @@
 """A study's figures as text, worded alike for the terminal and the report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from bcimtl.evaluation.metrics import ACCURACY, Metric
 from bcimtl.evaluation.runner import StudyResult
 
 UNCONVERGED = "†"
@@ -26,64 +28,82 @@ class TextTable:
         return f"{UNCONVERGED} rests on a fit that did not converge" if marked else ""
 
 
+def size_title(study: StudyResult) -> str:
+    """What the training size counts."""
+    return "Training trials" if study.protocol.n_train else "Trials per class"
+
+
 def summary_table(study: StudyResult) -> TextTable:
     """Each model's mean scores at each training size."""
-    summary = study.summary.set_index(["n_per_class", "model"])
+    summary = study.summary.set_index([study.protocol.size_name, "model"])
     rows = [
-        [str(size), model, *_scores(summary.loc[size, model], sign="")]
-        for size in study.protocol.n_per_class
+        [str(size), model, *_scores(summary.loc[size, model], study.metrics, sign="")]
+        for size in study.protocol.sizes
         for model in study.models
     ]
     n_subjects = study.results["subject"].nunique()
     title = f"Mean of {n_subjects} subjects ± 95% interval" if n_subjects > 1 else "One subject"
-    return TextTable(title, ["Trials per class", "Model", "Accuracy %", "Log loss"], rows, 2)
+    header = [size_title(study), "Model", *(metric.title for metric in study.metrics)]
+    return TextTable(title, header, rows, 2)
 
 
 def difference_table(study: StudyResult) -> TextTable:
     """Paired differences between the models, and whether they stand out from noise."""
+    metrics = study.metrics
     rows = [
-        [f"{row.model} − {row.baseline}", *_scores(row, sign="+"), _verdict(row)]
+        [f"{row.model} − {row.baseline}", *_scores(row, metrics, "+"), _verdict(row, metrics)]
         for row in study.differences.itertuples()
     ]
-    header = ["Difference", "Accuracy, points", "Log loss", "Reading"]
+    header = ["Difference", *(each.title.replace(" %", ", points") for each in metrics), "Reading"]
     return TextTable("Paired by subject, averaged over training sizes", header, rows)
 
 
 def subject_table(study: StudyResult) -> TextTable:
-    """Every subject's accuracy with its binomial interval."""
-    rows = []
-    for (subject, size), models in study.results.groupby(["subject", "n_per_class"], sort=False):
-        cells = [
-            f"{100 * row.accuracy:.0f} ({100 * row.accuracy_low:.0f}–"
-            f"{100 * row.accuracy_high:.0f}){_mark(row)}"
-            for row in models.itertuples()
-        ]
+    """Every subject's headline score; accuracy comes with its binomial interval."""
+    metric, rows = study.metrics[0], []
+    groups = study.results.groupby(["subject", study.protocol.size_name], sort=False)
+    for (subject, size), models in groups:
+        cells = [_own_score(row, metric) + _mark(row) for row in models.itertuples()]
         rows.append([subject, str(size), str(models["n_test_trials"].iloc[0]), *cells])
-    header = ["Subject", "Trials per class", "Test trials", *study.models]
-    return TextTable("Accuracy % (95% interval)", header, rows, 2)
+    header = ["Subject", size_title(study), "Test trials", *study.models]
+    return TextTable(metric.title + " (95% interval)" * (metric is ACCURACY), header, rows, 2)
 
 
-def _scores(row: Any, sign: str) -> list[str]:
-    return [
-        _estimate(100 * row.accuracy, 100 * row.accuracy_margin, sign, 1) + _mark(row),
-        _estimate(row.log_loss, row.log_loss_margin, sign, 3) + _mark(row),
-    ]
+def _own_score(row: Any, metric: Metric) -> str:
+    if metric is ACCURACY:
+        low, high = 100 * row.accuracy_low, 100 * row.accuracy_high
+        return f"{100 * row.accuracy:.0f} ({low:.0f}–{high:.0f})"
+    return _number(getattr(row, metric.name), metric)
 
 
-def _estimate(value: float, margin: float, sign: str, digits: int) -> str:
-    return f"{value:{sign}.{digits}f}" + ("" if np.isnan(margin) else f" ± {margin:.{digits}f}")
+def _scores(row: Any, metrics: Sequence[Metric], sign: str) -> list[str]:
+    cells = []
+    for metric in metrics:
+        value, margin = _estimate(row, metric)
+        spread = "" if np.isnan(margin) else f" ± {_number(margin, metric)}"
+        cells.append(_number(value, metric, sign) + spread + _mark(row))
+    return cells
+
+
+def _estimate(row: Any, metric: Metric) -> tuple[float, float]:
+    return getattr(row, metric.name), getattr(row, f"{metric.name}_margin")
+
+
+def _number(value: float, metric: Metric, sign: str = "") -> str:
+    return "undefined" if np.isnan(value) else f"{metric.scale * value:{sign}.{metric.digits}f}"
 
 
 def _mark(row: Any) -> str:
     return "" if row.converged else f" {UNCONVERGED}"
 
 
-def _verdict(row: Any) -> str:
-    if np.isnan(row.accuracy_margin):
+def _verdict(row: Any, metrics: Sequence[Metric]) -> str:
+    estimates = {metric: _estimate(row, metric) for metric in metrics}
+    if np.isnan(estimates[metrics[0]][1]):
         return "too few subjects to tell"
-    clear = []
-    if abs(row.accuracy) > row.accuracy_margin:
-        clear.append("more accurate" if row.accuracy > 0 else "less accurate")
-    if abs(row.log_loss) > row.log_loss_margin:
-        clear.append("lower log loss" if row.log_loss < 0 else "higher log loss")
+    clear = [
+        metric.higher if change > 0 else metric.lower
+        for metric, (change, margin) in estimates.items()
+        if abs(change) > margin
+    ]
     return ", ".join(clear) or "within noise"

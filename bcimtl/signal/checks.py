@@ -19,10 +19,10 @@ def as_samples(x: ArrayLike) -> NDArray[np.float64]:
     return samples
 
 
-def check_order(order: object) -> None:
-    """Refuse a filter or model order that is not a whole number from 1."""
+def check_order(order: object, name: str = "order") -> None:
+    """Refuse an order or a count that is not a whole number from 1."""
     if isinstance(order, bool) or not isinstance(order, Integral) or order < 1:
-        raise InputError(f"order must be a whole number from 1, not {order!r}.")
+        raise InputError(f"{name} must be a whole number from 1, not {order!r}.")
 
 
 def check_positive(name: str, value: object) -> None:

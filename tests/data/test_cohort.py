@@ -46,7 +46,7 @@ def test_channels_are_matched_by_name_and_eyes_stay_out():
     second.rename_channels({"E1": "EEG FC5-REF", "E2": "T7", "E3": "HEOG"})
     trials = load([first, second.reorder_channels(second.ch_names[::-1])])
     assert_allclose(trials.data, expected)
-    assert trials.ch_names == ["Fc5", "T3"]
+    assert trials.ch_names == ["FC5", "T7"]
     assert "'HEOG'" in trials.notes[0]
 
 
@@ -66,7 +66,7 @@ def test_dropped_trials_are_counted():
         (BAND, ["class 1", "clas 2"], "Did you mean 'class 2'"),
         (BAND, ["T1"], "it has 'class 1', 'class 2'"),
         (Epoching(h_freq=70, tmax=1), EVENTS, "above 140 Hz"),
-        (Epoching(tmax=100), EVENTS, "runs past the recording"),
+        (Epoching(tmax=100), EVENTS, "8 outside the recording"),
     ],
 )
 def test_bad_epoching(epoching, events, cause):
@@ -74,10 +74,8 @@ def test_bad_epoching(epoching, events, cause):
         load(SIMULATION.raw(1, 1), epoching, events)
 
 
-def test_nans_and_mixed_rates_are_refused():
+def test_nans_are_refused():
     raw = SIMULATION.raw(1, 1)
-    with pytest.raises(InputError, match="Set sfreq"):
-        load([raw, SIMULATION.raw(1, 2).resample(100)])
     raw[1, 256] = np.nan
     with pytest.raises(InputError, match=r"'E2' has NaN .* at 2 s"):
         load(raw)

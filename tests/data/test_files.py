@@ -41,13 +41,13 @@ def test_labels_from_file_names_give_back_to_back_trials(folder):
         ("{subjet}/*.fif", {"events": EVENTS}, "Did you mean 'subject'"),
         ("01/*.fif", {"events": EVENTS}, "needs {subject}"),
         ("{subject}/*.fif", {}, "either from annotations"),
-        ("{subject}/*.fif", {"events": EVENTS, "subjects": [1]}, "Did you mean '01'"),
+        ("{subject}/*.fif", {"events": EVENTS, "subjects": ["O1"]}, "no subject 'O1'"),
         ("{subject}/*_{label}.fif", {"labels": {"3": "x"}}, "No file name has the label '3'"),
     ],
 )
 def test_bad_patterns(folder, pattern, settings, cause):
     with pytest.raises(InputError, match=cause):
-        load_files(folder / pattern, Epoching(tmax=1), **settings)
+        load_files(folder / pattern, Epoching(tmax=1), **settings).load("01")
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.95])
@@ -62,12 +62,12 @@ def test_a_truncated_file_is_refused_when_its_subject_loads(folder, share):
 
 def test_eegmat_leaves_out_the_heart_and_the_padding(data_dir):
     pattern = data_dir / "eegmat/Subject{subject}_{label}.edf"
-    trials = load_files(pattern, Epoching(length=2, crop=(0, 60))).load("00")
-    assert trials.data.shape == (60, 20, 1000)
+    trials = load_files(pattern, Epoching(length=2)).load("00")
+    assert trials.data.shape == (90 + 30, 19, 1000)
     assert trials.data[..., -100:].std(axis=-1).min() > 1e-7
 
 
 def test_a_truncated_edf_is_refused(data_dir, tmp_path):
     (tmp_path / "a_rest.edf").write_bytes((data_dir / "eegmat/Subject00_2.edf").read_bytes()[:-9])
-    with pytest.raises(InputError, match=r"a_rest\.edf is truncated"):
+    with pytest.raises(InputError, match=r"a_rest\.edf: The file is truncated"):
         load_files(tmp_path / "{subject}_{label}.edf", Epoching(length=2)).load("a")

@@ -3,6 +3,7 @@ import pytest
 
 from bcimtl import InputError
 from bcimtl.data import load_osman
+from bcimtl.data.osman import CHANNELS
 
 SAMPLES = np.random.default_rng(0).standard_normal((2000, 59)).astype(">f4")
 
@@ -21,8 +22,8 @@ def subject(tmp_path):
 def test_trials_surround_their_one_based_cues(subject):
     trials = load_osman(subject.parent).load(3)
     assert trials.table["label"].tolist() == ["right", "left", "left"]
-    assert np.array_equal(trials.data[1], SAMPLES[650:851].T)
-    assert [trials.ch_names.index(name) for name in ("C3", "C4", "PO7", "PO8")] == [28, 32, 55, 58]
+    assert np.array_equal(trials.pick(CHANNELS).data[1], SAMPLES[650:851].T)
+    assert [CHANNELS.index(name) for name in ("C3", "C4", "PO7", "PO8")] == [28, 32, 55, 58]
 
 
 @pytest.mark.parametrize("n_bytes", [0, 236 * 1400, 236 * 2000 - 4])

@@ -6,7 +6,18 @@ from numpy.testing import assert_allclose
 
 from bcimtl import Cohort, Epoching, run_study
 from bcimtl.data import Simulation
-from bcimtl.features import ARCoefficients, BandPower, BurgPower, SlowPotentials, TangentSpace
+from bcimtl.features import (
+    CSP,
+    ARCoefficients,
+    BandPower,
+    BurgPower,
+    CanonicalCorrelations,
+    FilterBank,
+    SlowPotentials,
+    TangentSpace,
+    Waveforms,
+    XdawnCovariances,
+)
 
 SITE = {"channel": "E1", "start": 0.1, "stop": 0.9}
 FEATURES = [
@@ -15,6 +26,11 @@ FEATURES = [
     ARCoefficients(2),
     SlowPotentials([SITE]),
     BurgPower([SITE | {"frequency": 10}], order=2),
+    CSP(1, bands=[(8, 13), (13, 30)]),
+    XdawnCovariances(1),
+    Waveforms(),
+    CanonicalCorrelations([10, 12]),
+    FilterBank([(8, 30)]),
 ]
 SWAP = {"class 1": "class 2", "class 2": "class 1"}
 
@@ -33,10 +49,10 @@ def assert_same_training(before, after):
         assert np.abs(new.X_test - old.X_test).max() > 1
 
 
-def spoil(raw, start, stop, tmax=0):
+def spoil(raw, start, stop, tmax=0, seed=1):
     """Bury the trials that begin from `start` to `stop` in noise, and swap their labels."""
     inside = (raw.times >= start) & (raw.times <= stop + tmax)
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(seed)
     raw.apply_function(lambda x: x + inside * rng.normal(0, 1e-3, len(x)))
     events = raw.annotations
     for index in np.flatnonzero((events.onset >= start) & (events.onset <= stop)):
@@ -49,8 +65,8 @@ def test_a_test_run_never_reaches_training(make_spy, windows):
     raws = {s: [simulation.raw(s, run) for run in (1, 2, 3)] for s in (1, 2)}
     epoching = Epoching(l_freq=1, h_freq=30, tmax=2)
     before, _ = second_fold(make_spy(), raws, epoching, **windows)
-    for runs in raws.values():
-        spoil(runs[1], 0, np.inf)
+    for subject, runs in raws.items():
+        spoil(runs[1], 0, np.inf, seed=subject)
     after, _ = second_fold(make_spy(), raws, epoching, **windows)
     assert_same_training(before, after)
 

@@ -149,7 +149,11 @@ def test_epochs_are_released_before_the_next_subject_loads(make_spy):
         (noise_cohort([0, 1] * 4), {}, 'Set split_by = "block"'),
         (noise_cohort([0] * 4, runs=[1, 1, 2, 2]), {}, "only one class"),
         (noise_cohort([0, 0, 1, 1], runs=[1, 1, 2, 2]), {}, "must occur in several folds"),
-        (Cohort({s: partial(COHORT.load, 1) for s in "ab"}), {}, "subject a .* subject b .* twice"),
+        (
+            Cohort({s: partial(COHORT.load, 1) for s in "ab"}),
+            {},
+            "twice: run 1 of subject a .* subject b",
+        ),
     ],
 )
 def test_bad_input_fails_before_any_fit(make_spy, cohort, settings, cause):

@@ -113,7 +113,7 @@ def test_any_value_is_taken_or_refused_clearly(folder, line, value):
     try:
         read(folder, STUDY.replace(line, f"{line.split('=')[0]}= {value}")).cohort.load("01")
     except InputError as error:
-        assert "\n" not in str(error)  # noqa: PT017
+        assert not any("\n" in problem for problem in error.problems)  # noqa: PT017
 
 
 def run_pipeline(name, spy):

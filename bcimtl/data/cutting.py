@@ -1,0 +1,183 @@
+"""Cutting epochs from a continuous signal, or trimming stored ones."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Self
+
+import mne
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.data.epoching import Epoching
+from bcimtl.data.events import is_bad, is_pause, need_events
+from bcimtl.data.recording import StoredEpochs
+from bcimtl.data.temporal import Filtering
+from bcimtl.errors import InputError, listing
+
+Labels = Mapping[str, str] | str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Epochs, and a count by cause of the trials that were left out."""
+
+    data: NDArray  # (n_trials, n_channels, n_times)
+    tmin: float
+    labels: NDArray  # (n_trials,)
+    onsets: NDArray  # (n_trials,) seconds, NaN if unknown
+    reach: float
+    runs: NDArray | None = None
+    dropped: Mapping[str, int] = field(default_factory=dict)
+
+    def without(self, unwanted: NDArray[np.bool_], cause: str) -> Self:
+        """The other epochs."""
+        if not unwanted.any():
+            return self
+        return replace(
+            self,
+            data=self.data[~unwanted],
+            labels=self.labels[~unwanted],
+            onsets=self.onsets[~unwanted],
+            runs=None if self.runs is None else self.runs[~unwanted],
+            dropped=Counter(self.dropped) + Counter({cause: int(unwanted.sum())}),
+        )
+
+
+def cut_continuous(
+    raw: mne.io.BaseRaw,
+    samples: NDArray,
+    labels: Labels,
+    epoching: Epoching,
+    filtering: Filtering,
+    delay: float,
+) -> Cut:
+    """Epochs of samples (n_channels, n_times) of `raw`; each unbroken stretch is filtered alone."""
+    recorded, sfreq = filtering.recorded, filtering.sfreq
+    names = list(raw.annotations.description)
+    starts = raw.annotations.onset - raw.first_time
+    spans = np.column_stack([starts, starts + raw.annotations.duration])
+    stretches = _stretches(samples.shape[1], spans[list(map(is_pause, names))], recorded, epoching)
+    if isinstance(labels, str):
+        first, last = 0, _samples_in_length(epoching, raw.duration, sfreq) - 1
+        times = _back_to_back(stretches / recorded, last + 1, sfreq)
+        classes = np.full(len(times), labels)
+    else:
+        if epoching.tmax is None:
+            raise InputError("Labels come from events, so set tmin and tmax, and not length.")
+        first, last = round(epoching.tmin * sfreq), round(epoching.tmax * sfreq)
+        times, classes = _event_times(names, starts, labels, recorded)
+        times = times + delay
+
+    data = np.empty((len(times), len(samples), last - first + 1))
+    onsets = np.full(len(times), np.nan)
+    for start, stop in stretches:
+        origins = np.round((times - start / recorded) * sfreq).astype(int)
+        n_resampled = round((stop - start) * sfreq / recorded)
+        inside = np.flatnonzero((origins + first >= 0) & (origins + last < n_resampled))
+        if len(inside):
+            stretch = filtering.apply(samples[:, start:stop])
+            for trial in inside:
+                data[trial] = stretch[:, origins[trial] + first : origins[trial] + last + 1]
+            onsets[inside] = start / recorded + origins[inside] / sfreq
+    cut = Cut(data, first / sfreq, classes, onsets, filtering.reach)
+    cut = cut.without(np.isnan(onsets), "outside the recording or across a pause")
+    bad = spans[[is_bad(name) and not is_pause(name) for name in names]]
+    begin, end = cut.onsets[:, None] + first / sfreq, cut.onsets[:, None] + (last + 1) / sfreq
+    return cut.without(((bad[:, 0] < end) & (bad[:, 1] > begin)).any(axis=1), "annotated as bad")
+
+
+def trim_stored(
+    stored: StoredEpochs,
+    data: NDArray,
+    labels: Labels,
+    epoching: Epoching,
+    filtering: Filtering,
+    delay: float,
+) -> Cut:
+    """Stored epochs' data (n_trials, n_channels, n_times), each filtered alone and trimmed."""
+    if epoching.length or epoching.crop:
+        raise InputError("The file holds epochs, so length and crop do not apply; use tmax.")
+    classes = _stored_classes(stored, labels)
+    data, sfreq, tmin = filtering.apply(data), filtering.sfreq, stored.tmin - delay
+    # What lies outside the trimmed epoch has reached it through the filters.
+    reach = stored.reach + filtering.reach
+    first = round((epoching.tmin - tmin) * sfreq) if "tmin" in epoching.model_fields_set else 0
+    last = data.shape[2] - 1
+    if epoching.tmax is not None:
+        first, last = (round((time - tmin) * sfreq) for time in (epoching.tmin, epoching.tmax))
+    if not 0 <= first < last < data.shape[2]:
+        raise InputError(
+            f"tmin and tmax must lie within the stored epochs, {tmin:g} to "
+            f"{tmin + (data.shape[2] - 1) / sfreq:g} s."
+        )
+    runs = None if stored.runs is None else np.array(stored.runs)
+    data = data[..., first : last + 1]
+    cut = Cut(data, tmin + first / sfreq, classes, stored.onsets + delay, reach, runs)
+    return cut.without(classes == "", "of other events")
+
+
+def _stored_classes(stored: StoredEpochs, labels: Labels) -> NDArray:
+    if isinstance(labels, str):
+        return np.full(len(stored.data), labels)
+    if stored.events is None:
+        raise InputError("The file holds no labels. Save them as y, or put {label} in the pattern.")
+    if labels is None:
+        return np.array(stored.events)
+    matches = need_events(stored.events, labels)
+    return np.array([labels[matches[e]] if e in matches else "" for e in stored.events])
+
+
+def _stretches(n_times: int, pauses: NDArray, sfreq: float, epoching: Epoching) -> NDArray:
+    """The starts and stops (n_stretches, 2), in samples, of what lies between the pauses."""
+    start, stop = 0, n_times
+    if epoching.crop:
+        start, last = (round(time * sfreq) for time in epoching.crop)
+        if start >= n_times - 1:
+            end = (n_times - 1) / sfreq
+            raise InputError(f"crop starts at {epoching.crop[0]:g} s, after the end at {end:g} s.")
+        stop = min(last + 1, n_times)
+    stretches = []
+    for begin, end in [*np.round(pauses * sfreq).astype(int), (stop, stop)]:
+        if start < min(begin, stop):
+            stretches.append((start, min(begin, stop)))
+        start = max(start, end)
+    return np.array(stretches, dtype=int).reshape(-1, 2)
+
+
+def _samples_in_length(epoching: Epoching, duration: float, sfreq: float) -> int:
+    if epoching.length is None:
+        raise InputError("The whole recording has one label, so set length instead of tmax.")
+    if not 2 <= round(epoching.length * sfreq) <= round(duration * sfreq):
+        raise InputError(
+            f"length must be from two samples to the recording's {duration:g} s, "
+            f"not {epoching.length:g} s."
+        )
+    return round(epoching.length * sfreq)
+
+
+def _back_to_back(stretches: NDArray, n_samples: int, sfreq: float) -> NDArray:
+    times = [
+        start + np.arange(round((stop - start) * sfreq) // n_samples) * n_samples / sfreq
+        for start, stop in stretches
+    ]
+    return np.concatenate([[], *times])
+
+
+def _event_times(
+    names: Sequence[str], starts: NDArray, labels: Mapping[str, str] | None, sfreq: float
+) -> tuple[NDArray, NDArray]:
+    """The times and classes of the mapped events."""
+    if labels is None:
+        found = f"its events are {listing(sorted(set(names)))}" if names else "it has no events"
+        raise InputError(
+            "Take the classes either from annotations, by setting events, or from the file name, "
+            f"by putting {{label}} in the pattern; {found}."
+        )
+    matches = need_events(names, labels)
+    mapped = [name in matches for name in names]
+    times, classes = starts[mapped], np.array([labels[matches[n]] for n in compress(names, mapped)])
+    if (repeated := np.diff(np.round(times * sfreq)) == 0).any():
+        raise InputError(f"Two events fall on the same sample, at {times[repeated.argmax()]:g} s.")
+    return times, classes

@@ -1,0 +1,60 @@
+"""Recognising one recording under two names, in whatever format, unit or reference."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Self
+
+import mne
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.data.channels import channel_key, eeg_channels
+
+_N_SPOTS = 512
+_MAX_SECONDS = 60  # from the start, so that a copy with another ending is recognised too
+_SAME = 0.9999  # correlation; mains hum alone can bring two recordings close
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprint:
+    """Spot samples of the difference between two channels, scaled to length 1."""
+
+    kind: tuple[object, ...]  # only fingerprints of one kind can be compared
+    values: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, samples: NDArray, info: mne.Info) -> Self | None:
+        """From samples (n_channels, n_samples); None if there are too few, or none vary."""
+        rows = sorted((channel_key(info["ch_names"][i]), i) for i in eeg_channels(info))
+        seconds = min(int(samples.shape[1] / info["sfreq"]) // 10 * 10, _MAX_SECONDS)
+        span = int(seconds * info["sfreq"]) or samples.shape[1]
+        if not rows or span < _N_SPOTS:
+            return None
+        spots = np.random.default_rng(0).choice(span - 1, _N_SPOTS - 1, replace=False)
+        chosen = np.array([rows[0][1], rows[-1][1]][: len(rows)])
+        # Steps from sample to sample, as two recordings may well drift alike.
+        steps = samples[np.ix_(chosen, spots + 1)] - samples[np.ix_(chosen, spots)]
+        values = steps[0] - steps[1:].sum(axis=0)
+        length = np.linalg.norm(values)
+        # A few large steps, as at the edges of padding, would match by themselves.
+        if not length > 0 or np.median(np.abs(values)) < 1e-3 * length:
+            return None
+        return cls((span, rows[0][0], rows[-1][0]), values / length)
+
+
+class Copies:
+    """The recordings seen so far."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[object, ...], dict[str, NDArray]] = defaultdict(dict)
+
+    def original_of(self, name: str, fingerprint: Fingerprint | None) -> str | None:
+        """The name of an earlier recording with these samples; if there is none, remember this."""
+        if fingerprint is None:
+            return None
+        alike = self._seen[fingerprint.kind]
+        for earlier, values in alike.items():
+            if abs(values @ fingerprint.values) > _SAME:
+                return earlier
+        alike[name] = fingerprint.values
+        return None

@@ -1,0 +1,74 @@
+"""From the events of a recording to classes."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from pydantic import Field
+
+from bcimtl.data.names import id_key
+from bcimtl.errors import InputError, listing
+from bcimtl.settings import Names, Settings
+
+_BRAINVISION = re.compile(
+    r"^(?:Stimulus/S\s*|S\s+|S(?=\d{3}$))(?=\d+$)|^(?:Comment|Stimulus)/", re.I
+)
+_PAUSE = re.compile(
+    r"(?:Comment/)?(?:edge\b|bad[_ ](?:acq_skip|boundary)|boundary$|new segment)", re.I
+)
+
+
+class EventMap(Settings):
+    """The classes of events in those recordings that meet every condition of `when`.
+
+    A condition names `subject`, `session`, `run`, `task` or a column of the subject table.
+    """
+
+    when: dict[str, Names]
+    events: dict[str, str] = Field(min_length=1)
+
+
+@lru_cache(maxsize=4096)
+def event_key(event: str) -> str:
+    """What one event has in common across formats: `Stimulus/S  1`, `1.0` and `1` are alike."""
+    return id_key(_BRAINVISION.sub("", event.strip()))
+
+
+def is_pause(event: str) -> bool:
+    """Whether an annotation marks a break in the recording."""
+    return bool(_PAUSE.match(event))
+
+
+def is_bad(event: str) -> bool:
+    """Whether an annotation marks samples that no trial may hold."""
+    return event_key(event).startswith("bad")
+
+
+def match_events(present: Iterable[str], mapped: Iterable[str]) -> dict[str, str]:
+    """For each present event that is mapped, its name in the map; an exact spelling wins."""
+    mapped = list(mapped)
+    by_key = {event_key(event): event for event in mapped}
+    matches = {e: e if e in mapped else by_key.get(event_key(e)) for e in dict.fromkeys(present)}
+    return {event: name for event, name in matches.items() if name is not None}
+
+
+def need_events(present: Sequence[str], labels: Mapping[str, str]) -> dict[str, str]:
+    """As `match_events`, but a recording must have one of the events."""
+    if matches := match_events(present, labels):
+        return matches
+    found = f"it has {listing(sorted(set(present)))}"
+    if not len(present):
+        found = "it has no annotations, triggers or markers, and no events file lies beside it"
+    raise InputError(f"None of the events {listing(labels)} occurs; {found}.")
+
+
+def choose_map(maps: Sequence[EventMap], fields: Mapping[str, str]) -> dict[str, str] | None:
+    """The events of the one map that applies to a recording with these fields, if any does."""
+    applying = [
+        each.events
+        for each in maps
+        if all(id_key(fields.get(n, "")) in map(id_key, values) for n, values in each.when.items())
+    ]
+    if any(events != applying[0] for events in applying):
+        raise InputError(f"{len(applying)} event maps apply to it. Narrow their conditions.")
+    return applying[0] if applying else None

@@ -1,0 +1,36 @@
+"""A Raw object from samples, for the formats that MNE does not read."""
+
+from collections.abc import Sequence
+
+import mne
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bcimtl.data.limits import check_dimensions
+
+PAUSE = "BAD_ACQ_SKIP"  # MNE's name for a stretch in which nothing was recorded
+
+
+def build_raw(
+    samples: NDArray,
+    names: Sequence[str],
+    sfreq: float,
+    events: tuple[ArrayLike, Sequence[str]] = ((), ()),
+    pauses: ArrayLike = (),
+    types: Sequence[str] | str = "eeg",
+) -> mne.io.RawArray:
+    """From samples (n_channels, n_times), events as (samples, names), and the samples that
+    follow a pause."""
+    check_dimensions(*samples.shape)
+    raw = mne.io.RawArray(samples, mne.create_info(list(names), sfreq, types), verbose="error")
+    onsets = np.concatenate([np.asarray(events[0]), np.asarray(pauses)]) / sfreq
+    descriptions = [*events[1], *[PAUSE] * np.size(pauses)]
+    return raw.set_annotations(mne.Annotations(onsets, 0, descriptions), verbose="error")
+
+
+def find_pauses(times: NDArray) -> NDArray[np.intp]:
+    """The samples that follow a jump in their timestamps (s), beyond the usual jitter."""
+    steps = np.diff(times)
+    # Wireless amplifiers stamp whole packets, and spreadsheets round the stamps.
+    usual = np.percentile(steps[steps > 0], 95, method="lower") if (steps > 0).any() else 0
+    return np.flatnonzero(np.abs(steps) > max(3 * usual, 0.25)) + 1

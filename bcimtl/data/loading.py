@@ -1,0 +1,178 @@
+"""From one subject's recordings to their trials."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.data.channels import mirrored
+from bcimtl.data.cutting import Cut, cut_continuous, trim_stored
+from bcimtl.data.duplicates import Fingerprint
+from bcimtl.data.epoching import Epoching
+from bcimtl.data.events import EventMap, choose_map, match_events, need_events
+from bcimtl.data.layout import Layout, common_layout
+from bcimtl.data.recording import Recording, StoredEpochs, samples_of
+from bcimtl.data.spatial import ChannelMap
+from bcimtl.data.temporal import Filtering
+from bcimtl.data.trials import Trials, join_trials, trial_table
+from bcimtl.errors import InputError, Problems, listing, suggest
+
+_DECADES_OF_A_UNIT = 2.5  # amplitudes that differ by more are in different units
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """What the rest of a study asks of one subject's recordings."""
+
+    layout: Layout | None = None
+    mirror: bool = False
+    delay: float = 0.0  # seconds, on top of the epoching's
+    event_maps: Sequence[EventMap] = ()  # with conditions on recordings only
+    mapped_only: bool = False  # whether to leave out recordings that have no classes
+
+
+@dataclass(frozen=True)
+class RecordingLoader:
+    """Reads and epochs one subject's recordings, which are left unchanged."""
+
+    recordings: Callable[[], Iterable[Recording]]
+    epoching: Epoching
+
+    def __call__(self, treatment: Treatment | None = None) -> Trials:
+        treatment = treatment or Treatment()
+        parts, notes = self._epoch_each(treatment)
+        interpolate = self.epoching.missing_channels == "interpolate"
+        if layout := common_layout([part.layout for part in parts], interpolate):
+            parts, notes = self._epoch_each(replace(treatment, layout=layout))
+        trials = join_trials(_in_one_unit(parts))
+        return replace(trials, notes=(*trials.notes, *notes)) if notes else trials
+
+    def _epoch_each(self, treatment: Treatment) -> tuple[list[Trials], list[str]]:
+        parts, unmapped, problems = [], [], Problems()
+        wanted: dict[str, str] = {}
+        present: set[str] = set()
+        for recording in self.recordings():
+            with problems.gather(recording.name):
+                fields = {"run": recording.run, "session": recording.session, **recording.fields}
+                if chosen := choose_map(treatment.event_maps, fields):
+                    recording = replace(recording, labels=chosen)
+                if recording.labels is None and treatment.mapped_only:
+                    unmapped.append(recording.name)
+                    continue
+                trials, events = _epoch(recording, self.epoching, treatment)
+                parts.append(trials)
+                present.update(events)
+                if isinstance(recording.labels, Mapping):
+                    wanted |= recording.labels
+        problems.raise_any()
+        if not parts:
+            raise InputError(
+                f"No event map applies to {listing(unmapped)}." if unmapped else "No recordings."
+            )
+        for event in wanted:
+            if not match_events(present, [event]):
+                hint = suggest(event, sorted(present))
+                problems.found.append(f"No recording has event {event!r}. {hint}")
+        problems.raise_any()
+        return parts, [f"{name} was left out, as no event map applies." for name in unmapped]
+
+
+def treat(trials: Trials, treatment: Treatment) -> Trials:
+    """Apply a treatment to trials that were cut elsewhere, as far as that can be done."""
+    if treatment.delay:
+        raise InputError("These trials are cut already, so a delay cannot be corrected.")
+    notes = list(trials.notes)
+    if treatment.mirror:
+        trials = replace(trials, ch_names=mirrored(trials.ch_names))
+        notes.append("Left and right channels were swapped.")
+    if treatment.event_maps:
+        trials = replace(trials, table=trials.table.assign(label=_renamed(trials, treatment)))
+    if layout := treatment.layout:
+        picked = trials.pick(layout.ch_names)
+        if n_lost := len(trials.ch_names) - len(picked.ch_names):
+            notes.append(f"{n_lost} channels were left out, as other subjects lack them.")
+        filtering = Filtering(trials.sfreq, layout.sfreq)
+        trials = replace(picked, data=filtering.apply(picked.data), sfreq=layout.sfreq)
+        notes += filtering.notes
+    return replace(trials, notes=tuple(notes)) if notes != list(trials.notes) else trials
+
+
+def _in_one_unit(parts: list[Trials]) -> list[Trials]:
+    """Features ignore a subject's unit, but not a change of unit between their recordings."""
+    spreads = [float(np.median(part.data[:5].std(axis=2))) for part in parts]
+    scaled = []
+    for part, spread in zip(parts, spreads, strict=True):
+        decades = np.log10(spreads[0] / spread) if spread and spreads[0] else 0
+        if abs(decades) > _DECADES_OF_A_UNIT:
+            factor = 1000.0 ** round(decades / 3)
+            name = part.table["recording"].iloc[0]
+            note = f"{name} was multiplied by {factor:g}, to match the first recording's unit."
+            part = replace(part, data=factor * part.data, notes=(*part.notes, note))
+        scaled.append(part)
+    return scaled
+
+
+def _renamed(trials: Trials, treatment: Treatment) -> list[str]:
+    labels = trials.table["label"].copy()
+    for (session, run), own in trials.table.groupby(["session", "run"])["label"]:
+        if classes := choose_map(treatment.event_maps, {"run": run, "session": session}):
+            matches = need_events(own.tolist(), classes)
+            labels[own.index] = [classes[matches[e]] if e in matches else e for e in own]
+    return labels.tolist()
+
+
+def _epoch(
+    recording: Recording, epoching: Epoching, treatment: Treatment
+) -> tuple[Trials, Iterable[str]]:
+    """A recording's trials, and the names of all its events."""
+    signal, remarks = recording.read()
+    info, samples = signal.info, samples_of(signal)
+    channels = ChannelMap.plan(samples, info, epoching, treatment.layout, treatment.mirror)
+    sfreq = treatment.layout.sfreq if treatment.layout else epoching.sfreq or info["sfreq"]
+    filtering = Filtering(info["sfreq"], sfreq, epoching.l_freq, epoching.h_freq)
+    delay = epoching.delay + treatment.delay
+    settings = recording.labels, epoching, filtering, recording.delay + delay
+    if isinstance(signal, StoredEpochs):
+        picked = signal.data[:, channels.picks].astype(float, copy=False)
+        cut, events = trim_stored(signal, channels.apply(picked), *settings), signal.events or ()
+    else:
+        picked = samples[channels.picks].astype(float, copy=False)
+        _refuse_gaps(picked, [info["ch_names"][i] for i in channels.picks], info["sfreq"])
+        cut = cut_continuous(signal, channels.apply(picked), *settings)
+        events = signal.annotations.description
+    if epoching.reject:
+        too_large = np.ptp(cut.data, axis=2).max(axis=1) > epoching.reject * 1e-6
+        cut = cut.without(too_large, f"above {epoching.reject:g} µV")
+
+    notes = [*remarks, *channels.notes, *filtering.notes, *_losses(recording.name, cut)]
+    notes += [f"Events were moved by {delay:+g} s, for the trigger delay."] if delay else []
+    table = trial_table(
+        len(cut.data),
+        cut.labels,
+        runs=recording.run if cut.runs is None else cut.runs,
+        sessions=recording.session,
+        recordings=recording.name,
+        start=cut.onsets + cut.tmin - cut.reach,
+        stop=cut.onsets + cut.tmin + (cut.data.shape[2] - 1) / sfreq + cut.reach,
+    )
+    fingerprints = {recording.name: Fingerprint.of(samples, info)}
+    axes = sfreq, channels.ch_names, cut.tmin
+    return Trials(cut.data, *axes, table, tuple(notes), channels.reference, fingerprints), events
+
+
+def _refuse_gaps(samples: NDArray, names: list[str], sfreq: float) -> None:
+    if not np.isfinite(samples.sum()):
+        channel, sample = np.argwhere(~np.isfinite(samples))[0]
+        raise InputError(
+            f"Channel {names[channel]!r} has NaN or infinite values, first at {sample / sfreq:g} s."
+        )
+
+
+def _losses(name: str, cut: Cut) -> list[str]:
+    causes = ", ".join(f"{count} {cause}" for cause, count in cut.dropped.items())
+    if not len(cut.data):
+        raise InputError(f"No trial is left: {causes or 'no stretch is long enough'}.")
+    lost = sum(cut.dropped.values())
+    note = f"{name}: {lost} of {lost + len(cut.data)} trials were left out: {causes}."
+    return [note] if lost else []

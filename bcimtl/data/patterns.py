@@ -1,0 +1,80 @@
+"""Path patterns such as `sub-{subject}/run-{run}.edf`."""
+
+import glob
+import re
+import unicodedata
+from itertools import islice
+from pathlib import Path
+
+from bcimtl.data.limits import MAX_FILES
+from bcimtl.data.reading import is_recording
+from bcimtl.errors import InputError, listing, suggest
+
+FIELDS = ("subject", "session", "task", "run", "label")
+_VARYING = r"(\{\w*\}|\*)"
+
+
+def fixed_root(pattern: str) -> Path:
+    """The deepest folder that holds everything a pattern can match."""
+    return Path(re.split(_VARYING, pattern)[0] + "x").parent
+
+
+def match_pattern(pattern: str) -> tuple[dict[Path, dict[str, str]], list[str]]:
+    """Each matching file with the values of its fields, and notes on what nearly matches.
+
+    Below the fixed folders, letter case does not matter.
+    """
+    root = fixed_root(pattern)
+    below = Path(pattern).relative_to(root).as_posix()
+    expression = _expression(below)
+    if "{subject}" not in pattern:
+        raise InputError(f"The pattern {pattern} needs {{subject}}, to tell whose each file is.")
+    depth = below.count("/") + 1
+    found = list(islice(glob.iglob("/".join("*" * depth), root_dir=root), 10 * MAX_FILES))
+    names = {root / name: unicodedata.normalize("NFC", Path(name).as_posix()) for name in found}
+    matches = {path: expression.fullmatch(name) for path, name in names.items()}
+    files = {path: match.groupdict() for path, match in matches.items() if match}
+    # A wildcard also matches a recording's companions; a stated ending is taken at its word.
+    files = {path: fields for path, fields in files.items() if is_recording(path)} or files
+    if len(files) > MAX_FILES or len(found) == 10 * MAX_FILES:
+        raise InputError(f"The pattern reaches too many files; the limit is {MAX_FILES:,}.")
+    if not files:
+        near = [name for path, name in names.items() if is_recording(path)]
+        hint = f" In {root} are {listing(sorted(near), 3)}." if near else ""
+        raise InputError(f"No file matches {pattern}.{hint}")
+
+    suffixes = {path.suffix.lower() for path in files}
+    passed_over = sorted(
+        name
+        for path, name in names.items()
+        if path not in files and path.suffix.lower() in suffixes and is_recording(path)
+    )
+    notes = [f"These files do not match the pattern: {listing(passed_over)}."] * bool(passed_over)
+    return files, notes + _empty_folders(root, below, {each["subject"] for each in files.values()})
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    expression = ""
+    for part in re.split(_VARYING, unicodedata.normalize("NFC", pattern)):
+        field = part[1:-1].lower()
+        if part == "*":
+            expression += "[^/]*"
+        elif not re.fullmatch(_VARYING, part):
+            expression += re.escape(part)
+        elif field not in FIELDS:
+            raise InputError(f"Unknown field {part} in the pattern. {suggest(field, FIELDS)}")
+        elif f"(?P<{field}>" in expression:
+            expression += f"(?P={field})"
+        else:
+            expression += f"(?P<{field}>[^/]+?)"
+    return re.compile(expression, re.IGNORECASE)
+
+
+def _empty_folders(root: Path, pattern: str, subjects: set[str]) -> list[str]:
+    """A note on the subjects who have a folder but no matching file."""
+    first, _, rest = pattern.partition("/")
+    if not rest or "{subject}" not in first:
+        return []
+    matches = [_expression(first).fullmatch(each.name) for each in root.iterdir() if each.is_dir()]
+    empty = sorted(m[0] for m in matches if m and m["subject"] not in subjects and m[0][0] != ".")
+    return [f"These folders hold no matching file: {listing(empty)}."] if empty else []

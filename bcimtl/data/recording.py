@@ -1,0 +1,55 @@
+"""What a file holds, and what its trials are called."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import mne
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class StoredEpochs:
+    """Epochs that were cut before they were saved."""
+
+    data: NDArray  # (n_trials, n_channels, n_times)
+    info: mne.Info
+    tmin: float
+    events: Sequence[str] | None  # each epoch's event, if the file says
+    onsets: NDArray  # (n_trials,) the events' times in the original recording, NaN if unknown
+    reach: float = 0.0  # seconds that the filters applied so far look to each side
+    runs: Sequence[str] | None = None
+
+
+class Contents(NamedTuple):
+    """A loaded recording, and what was noticed or changed while reading it."""
+
+    signal: mne.io.BaseRaw | StoredEpochs
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A recording that is read on demand."""
+
+    read: Callable[[], Contents]
+    name: str
+    # Event -> class; or the class of the whole recording; or None, to keep stored epochs' events.
+    labels: Mapping[str, str] | str | None
+    run: str = "1"
+    session: str = "1"
+    fields: Mapping[str, str] = field(default_factory=dict)  # more that event maps can go by
+    delay: float = 0.0  # seconds from each annotation to time zero
+
+
+def samples_of(signal: mne.io.BaseRaw | StoredEpochs) -> NDArray:
+    """All samples (n_channels, n_samples), stored epochs end to end. Do not write to them."""
+    if isinstance(signal, StoredEpochs):
+        return signal.data.swapaxes(0, 1).reshape(signal.data.shape[1], -1)
+    # `get_data` would copy the whole recording.
+    return signal._data if signal.preload else signal.get_data()
+
+
+def in_memory(raw: mne.io.BaseRaw) -> Callable[[], Contents]:
+    """The `read` of a recording that is at hand."""
+    return lambda: Contents(raw)

@@ -1,0 +1,63 @@
+"""Canonical correlations with flicker frequencies, for SSVEP."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.data.trials import Signals
+from bcimtl.errors import InputError
+from bcimtl.features.base import EpochFeatures
+from bcimtl.features.sites import without_mean
+from bcimtl.signal.checks import check_order, check_positive
+
+_RANK_TOLERANCE = 1e-6  # of the largest singular value; single precision leaves less
+
+
+class CanonicalCorrelations(EpochFeatures):
+    """One feature a frequency (Hz): the channels' largest correlation with its sines and cosines.
+
+    Harmonics from half the sampling rate on are left out. Correlations are centred on the
+    subject's training trials. Arrays need `sfreq`.
+    """
+
+    def __init__(
+        self, frequencies: Sequence[float] = (), *, n_harmonics: int = 2, sfreq: float | None = None
+    ) -> None:
+        self.frequencies = frequencies
+        self.n_harmonics = n_harmonics
+        self.sfreq = sfreq
+
+    def reduce(self, signals: Signals) -> NDArray:
+        """Correlations from 0 to 1, (n_trials, n_frequencies)."""
+        check_order(self.n_harmonics, "n_harmonics")
+        if np.ndim(self.frequencies) != 1 or not len(self.frequencies):
+            raise InputError(f"frequencies must list the flicker rates, not {self.frequencies!r}.")
+        channels = _row_basis(signals.data)
+        overlaps = (channels @ self._waves(each, signals).T for each in self.frequencies)
+        return np.column_stack([np.linalg.svdvals(overlap)[:, 0] for overlap in overlaps])
+
+    def feature_names(self, ch_names: list[str]) -> list[str]:
+        """The frequencies."""
+        return [f"{frequency:g} Hz" for frequency in self.frequencies]
+
+    def _waves(self, frequency: float, signals: Signals) -> NDArray:
+        check_positive("A frequency", frequency)
+        n_harmonics = min(self.n_harmonics, int(np.ceil(signals.sfreq / 2 / frequency)) - 1)
+        if not n_harmonics:
+            raise InputError(f"{frequency:g} Hz needs a sampling rate above {2 * frequency:g} Hz.")
+        times = np.arange(signals.data.shape[2]) / signals.sfreq
+        phases = 2 * np.pi * frequency * np.outer(np.arange(1, n_harmonics + 1), times)
+        return _row_basis(np.vstack([np.sin(phases), np.cos(phases)]))
+
+    def _reference(self, reduced: NDArray) -> NDArray:
+        return reduced.mean(axis=0)
+
+    def _recentre(self, reduced: NDArray, reference: NDArray) -> NDArray:
+        return reduced - reference
+
+
+def _row_basis(x: NDArray) -> NDArray:
+    """Orthonormal rows that span centred x (..., n_rows, n_times); zero beyond its rank."""
+    _, lengths, rows = np.linalg.svd(without_mean(x), full_matrices=False)
+    return rows * (lengths > _RANK_TOLERANCE * lengths[..., :1])[..., None]

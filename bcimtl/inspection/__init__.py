@@ -1,0 +1,7 @@
+"""Looking at a lab's folder, and drafting a study file for it."""
+
+from bcimtl.inspection.draft import draft_study, write_draft
+from bcimtl.inspection.survey import FileSummary, Survey, inspect
+from bcimtl.inspection.text import describe
+
+__all__ = ["FileSummary", "Survey", "describe", "draft_study", "inspect", "write_draft"]
