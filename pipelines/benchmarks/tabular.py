@@ -1,4 +1,4 @@
-"""Every model, at its defaults, on the Landmine and School protocols.
+"""Every model on the Landmine and School protocols.
 
     python pipelines/benchmarks/tabular.py landmine --models pooled-linear mixture
     python pipelines/benchmarks/tabular.py school --models overlay --repeats 3
@@ -10,11 +10,13 @@ import argparse
 import os
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -33,6 +35,7 @@ OURS = {
     "coefficients": ("RandomCoefficients", {}),
     "coefficients-full": ("RandomCoefficients", {"covariance": "full"}),
     "mixture": ("SubspaceMixture", {}),
+    "mixture-inputs": ("SubspaceMixture", {"covariate_role": "both"}),  # see `input_profile`
     "overlay": ("Overlay", {}),
     "overlay-stl": ("Overlay", {"sharing": "stl"}),
     "overlay-pooled": ("Overlay", {"sharing": "pooled"}),
@@ -51,10 +54,23 @@ def predict(model: str, folds: Sequence[Fold], classify: bool) -> list[NDArray]:
         return [predict_peer(PEERS[model], fold, classify) for fold in folds]
     family, settings = OURS[model]
     estimator = getattr(bcimtl, family + ("Classifier" if classify else "Regressor"))(**settings)
+    if model == "mixture-inputs":
+        folds = [replace(fold, covariates=input_profile(fold)) for fold in folds]
     predictions = estimator.predict_folds(folds)
     if unconverged := sum(not each.converged.all() for each in predictions):
         print(f"{model}: {unconverged} of {len(folds)} fits did not converge")
     return [each.values[:, 1] if classify else each.values for each in predictions]
+
+
+def input_profile(fold: Fold) -> pd.Series:
+    """A covariate: each subject's place on the main axis along which training inputs differ.
+
+    This is not a default. It was devised on Landmine, whose clusters differ in their inputs.
+    """
+    ranks = pd.DataFrame(fold.X).rank(pct=True).to_numpy() - 0.5
+    moments = StandardScaler().fit_transform(np.hstack([ranks, ranks**2]))
+    profiles = pd.DataFrame(moments).groupby(fold.subjects).mean()
+    return pd.Series(PCA(1).fit_transform(profiles)[:, 0], index=profiles.index)
 
 
 def predict_peer(group_of: Callable[[NDArray], NDArray], fold: Fold, classify: bool) -> NDArray:

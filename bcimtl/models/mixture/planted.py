@@ -62,5 +62,13 @@ def plant(
     features, targets = np.concatenate(X), np.concatenate(y)
     subjects, trial = np.divmod(np.arange(len(targets)), n_trials + n_test)
     train, test = trial < n_trials, trial >= n_trials
-    trials = [column[rows] for rows in (train, test) for column in (features, targets, subjects)]
-    return Planted(*[*trials, components, loadings])
+    return Planted(
+        features[train],
+        targets[train],
+        subjects[train],
+        features[test],
+        targets[test],
+        subjects[test],
+        components,
+        loadings,
+    )

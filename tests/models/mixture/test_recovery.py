@@ -4,7 +4,7 @@ import pytest
 from scipy import linalg
 from sklearn.metrics import adjusted_rand_score, log_loss
 
-from bcimtl import SubspaceMixtureClassifier, SubspaceMixtureRegressor
+from bcimtl import OverlayRegressor, SubspaceMixtureClassifier, SubspaceMixtureRegressor
 from bcimtl.models.mixture.planted import plant
 
 
@@ -106,3 +106,11 @@ def test_integrating_over_weights_beats_plugging_them_in():
     logits = np.vecdot(data.X_test, model.coef_[who]) + model.intercept_[who]
     integrated = log_loss(data.y_test, model.predict_proba(data.X_test, who))
     assert integrated < log_loss(data.y_test, 1 / (1 + np.exp(-logits)))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_clusters_serve_as_the_overlay_networks_groups():
+    data = plant(0, 8, 3, n_components=2, n_factors=0)
+    network = OverlayRegressor(hidden=2, n_draws=10, random_state=0)
+    network.fit(data.X, data.y, data.subjects, subject_groups=fit(data).clusters_)
+    assert network.score(data.X_test, data.y_test, subjects=data.subjects_test) > 0.5
