@@ -94,8 +94,8 @@ def for_one_subject(values: Any, name: str, n_trials: int, n_columns: int) -> pd
     return table.iloc[:1]
 
 
-def _as_row(value: Any) -> list[Any]:
-    return list(value) if np.ndim(value) else [value]
+def _as_row(value: Any) -> dict[int, Any]:
+    return dict(enumerate(value if np.ndim(value) else [value]))
 
 
 def _one_per_trial(subjects: ArrayLike, n_trials: int) -> NDArray:

@@ -11,10 +11,10 @@ TARGET_ACCEPTANCE = 0.88
 """Higher than usual: a step that suits the bulk would stick where the sigmas are large."""
 WINDOW_ENDS = (0.0, 0.04, 0.12, 0.28, 0.6)
 """Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
-CENTRING = 0.5
+CENTRING = 0.25
 """The share of the Fisher information that is used. It lies in few directions, so its diagonal
 overstates what the data know of most weights, and needless centring slows the precisions."""
-WIDTH_RANGE = (2.0, 10.0)
+WIDTH_RANGE = (3.5, 10.0)
 """Trajectories cross the widest direction, taken to be this many unit steps wide."""
 
 

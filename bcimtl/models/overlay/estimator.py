@@ -222,8 +222,9 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         """The share, from 0 to 1, of the weights' variance that is common, a group's or own.
 
         There is a row for each kind of weight and level, with the median and 90% interval.
-        `("all", "common")` is the overall share. `("predictions", "common")` is the correlation
-        between subjects' predictions for the same inputs, which unused weights do not affect.
+        `("all", "common")` is the product of the layers' common shares. `("predictions",
+        "common")` is the correlation between subjects' predictions for the same inputs, which
+        unused weights do not affect.
         """
         return summaries.variance_shares(self._result())
 

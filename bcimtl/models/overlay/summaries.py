@@ -1,5 +1,7 @@
 """What a fitted model has learned, as posterior medians with 90% intervals."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -46,10 +48,11 @@ def variance_shares(fitted: Fitted) -> pd.DataFrame:
             f"sharing={fitted.plan.settings.sharing!r} has no common and own weights to compare."
         )
     variances = _weight_variances(posterior)
-    variances = pd.concat(
-        [variances, pd.concat({"all": variances.groupby(level=1, sort=False).sum()})]
-    )
-    shares = variances / variances.groupby(level=0).transform("sum")
+    shares = variances / variances.groupby("of").transform("sum")
+    # A signal passes through every layer, so the layers' common shares multiply.
+    by_layer = variances.groupby(["layer", "level"]).sum().unstack("level", fill_value=0)
+    common = by_layer.xs(COMMON, axis=1, level="level")
+    overall = (common / by_layer.T.groupby(level=0).sum().T).prod()
 
     # The covariance between different subjects' predictions, over their variance.
     predictions = _probe(fitted)
@@ -57,9 +60,9 @@ def variance_shares(fitted: Fitted) -> pd.DataFrame:
     own = np.square(predictions).sum(axis=(0, 1, 3))
     between = np.square(predictions.sum(axis=0)).sum(axis=(0, 2)) - own
     agreement = between / ((len(predictions) - 1) * own).clip(min=np.finfo(float).tiny)
-    last = pd.MultiIndex.from_tuples([("predictions", COMMON)])
-    tables = [_intervals(shares.to_numpy(), shares.index), _intervals(agreement[None], last)]
-    return pd.concat(tables).rename_axis(["of", "level"])
+    index = [*shares.index.droplevel("layer"), ("all", COMMON), ("predictions", COMMON)]
+    tables = [_intervals(draws, None) for draws in (shares, [overall], [agreement])]
+    return pd.concat(tables).set_axis(pd.MultiIndex.from_tuples(index, names=["of", "level"]))
 
 
 def subject_distances(fitted: Fitted) -> pd.DataFrame:
@@ -72,7 +75,7 @@ def subject_distances(fitted: Fitted) -> pd.DataFrame:
 
 
 def _weight_variances(posterior: Posterior) -> pd.DataFrame:
-    """The summed squares of the weights into one unit; rows (kind, level), a column a draw."""
+    """The summed squares of the weights into one unit; one column for each draw."""
     rows = {}
     for slab in posterior.layout.slabs:
         weights = posterior.weights[slab.key]
@@ -83,9 +86,8 @@ def _weight_variances(posterior: Posterior) -> pd.DataFrame:
         parts = np.split(squares, np.cumsum(slab.sizes)[:-1])
         for sources, part in zip(slab.sources, parts, strict=True):
             if sources.kind in slab.level.priors:
-                rows[sources.name, slab.level.name] = part.sum(axis=0, dtype=float)
-    kinds = list(dict.fromkeys(kind for kind, _ in rows))
-    return pd.DataFrame(dict(sorted(rows.items(), key=lambda row: kinds.index(row[0][0])))).T
+                rows[slab.layer, sources.name, slab.level.name] = part.sum(axis=0, dtype=float)
+    return pd.DataFrame(rows).T.rename_axis(["layer", "of", "level"]).sort_index()
 
 
 def _probe(fitted: Fitted) -> NDArray:
@@ -105,6 +107,6 @@ def _require_cohort(fitted: Fitted) -> None:
         raise InputError("Comparing subjects needs a model that was fitted on two or more.")
 
 
-def _intervals(draws: NDArray, index: pd.Index) -> pd.DataFrame:
+def _intervals(draws: Any, index: pd.Index | None) -> pd.DataFrame:
     quantiles = np.quantile(draws, [0.5, *INTERVAL], axis=1).T
     return pd.DataFrame(quantiles, index, ["median", "low", "high"], dtype=float)

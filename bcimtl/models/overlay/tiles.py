@@ -78,7 +78,8 @@ def _choose_shape(counts: Sequence[NDArray]) -> tuple[int, int]:
     lengths = np.unique(np.concatenate(counts))
     if len(lengths) == 0:
         return 1, 1
-    lengths = np.unique(np.quantile(lengths, np.linspace(0, 1, 33), method="higher"))
+    common = np.quantile(lengths, np.linspace(0, 1, 33), method="higher")
+    lengths = np.union1d(common, -(-lengths[-1] // np.arange(1, 33)))
     n_tiles = np.max([(-(-count // lengths[:, None])).sum(axis=1) for count in counts], axis=0)
     best = np.argmin(n_tiles * (lengths + TILE_OVERHEAD))
     return int(lengths[best]), int(n_tiles[best])
