@@ -5,6 +5,7 @@ from pathlib import Path
 import mne
 
 from bcimtl.data.channels import channel_key
+from bcimtl.data.names import folded
 from bcimtl.data.tables import read_table
 from bcimtl.errors import InputError, within
 
@@ -59,9 +60,9 @@ def apply_channel_table(path: Path, info: mne.Info) -> None:
         table.refuse(~names.map(channel_key).isin(own), table.need("name"), "is not in the file")
         names = names.map(lambda name: name if name in info["ch_names"] else own[channel_key(name)])
         if status := table.find("status"):
-            bad = names[table.text(status).str.lower() == "bad"]
+            bad = names[table.text(status).map(folded) == "bad"]
             info["bads"] = list(dict.fromkeys([*info["bads"], *bad]))
         if kind := table.find("type"):
-            kinds = table.text(kind).str.lower().map({"eeg": "eeg", "trig": "stim"}).fillna("misc")
+            kinds = table.text(kind).map(folded).map({"eeg": "eeg", "trig": "stim"}).fillna("misc")
             types = dict(zip(names, kinds, strict=True))
             info.set_channel_types(types, on_unit_change="ignore", verbose="error")

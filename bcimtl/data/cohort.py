@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bcimtl.data.epoching import Epoching
-from bcimtl.data.events import EventMap
+from bcimtl.data.events import EventMap, choose_map
 from bcimtl.data.layout import Layout, common_layout
 from bcimtl.data.loading import RecordingLoader, Treatment, treat
 from bcimtl.data.mne_epochs import trials_of
@@ -106,9 +106,18 @@ class Cohort:
                     )
                 matching = table.matching({name: when.pop(name)})
                 subjects = [subject for subject in subjects if subject in matching]
+            narrowed = EventMap(when=when, events=each.events)
+            if subjects and not any(self._may_apply(narrowed, subject) for subject in subjects):
+                raise InputError(f"No recording meets {when}. Is that field in the path pattern?")
             for subject in subjects:
-                own[subject].append(EventMap(when=when, events=each.events))
+                own[subject].append(narrowed)
         return self._treated(lambda s: {"event_maps": own[s], "mapped_only": bool(maps)})
+
+    def _may_apply(self, event_map: EventMap, subject: str) -> bool:
+        load = self._loaders[subject]
+        if not isinstance(load, RecordingLoader) or callable(load.recordings):
+            return True  # its recordings are not known before they are read
+        return any(choose_map([event_map], each.all_fields) for each in load.recordings)
 
     def _treated(self, changes: Callable[[str], dict[str, Any]]) -> Self:
         cohort = copy(self)

@@ -112,7 +112,7 @@ class FeatureTable:
         problems, features = Problems(), []
         for name in names:
             with problems.gather():
-                features.append(_feature(table, name))
+                features.append(table.numbers(name))
         with problems.gather():
             trials = _describe_rows(table, task, subject, target, run, session)
         problems.raise_any()
@@ -140,18 +140,14 @@ def _feature_columns(
         if _BOOKKEEPING.fullmatch(column_key(name))
         or column_key(name) in reserved
         or (name == "column 1" and table.has_header)
-        or table.is_missing(name).all()
+        or not table.holds_numbers(name, 0)
     ]
     if len(left_out) == len(free):
         raise InputError(f"None of the columns {listing(table.columns)} is left as a feature.")
-    note = f"Columns {listing(left_out)} are empty or describe the rows, and are no features."
+    note = (
+        f"Columns {listing(left_out)} describe the rows or hold no numbers, so they are left out."
+    )
     return [name for name in free if name not in left_out], [note] if left_out else []
-
-
-def _feature(table: Table, name: str) -> NDArray[np.float64]:
-    if not table.holds_numbers(name):
-        raise InputError(f"Column {name!r} holds no numbers. Code it as such, or set ignore.")
-    return table.numbers(name)
 
 
 def _infer_task(table: Table, target: str) -> Task:
@@ -177,8 +173,8 @@ def _describe_rows(
     trials = trial_table(
         len(labels),
         labels,
-        runs=table.text(run, required=True) if run else "1",
-        sessions=table.text(session, required=True) if session else "1",
+        runs=_one_spelling(table.text(run, required=True)) if run else "1",
+        sessions=_one_spelling(table.text(session, required=True)) if session else "1",
     ).assign(subject=subjects.to_numpy())
     trials["trial"] = trials.groupby("subject").cumcount() + 1
     trials["recording"] = trials["session"] + "/" + trials["run"]

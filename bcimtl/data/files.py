@@ -104,7 +104,7 @@ def _cohort(
     if lost := sorted(s for s in everyone if find_id(s, by_subject) is None):
         left_out.append(f"Subject {listing(lost)} has no other files, and is not in the study.")
     loaders = {
-        subject: RecordingLoader(_with_distinct_runs(by_subject[subject]).copy, epoching)
+        subject: RecordingLoader(_with_distinct_runs(by_subject[subject]), epoching)
         for subject in select_subjects(subjects, by_subject)
     }
     return Cohort(loaders, notes=[*notes, *left_out])

@@ -36,7 +36,7 @@ class Treatment:
 class RecordingLoader:
     """Reads and epochs one subject's recordings, which are left unchanged."""
 
-    recordings: Callable[[], Iterable[Recording]]
+    recordings: Sequence[Recording] | Callable[[], Iterable[Recording]]
     epoching: Epoching
 
     def __call__(self, treatment: Treatment | None = None) -> Trials:
@@ -52,10 +52,9 @@ class RecordingLoader:
         parts, unmapped, problems = [], [], Problems()
         wanted: dict[str, str] = {}
         present: set[str] = set()
-        for recording in self.recordings():
+        for recording in self.recordings() if callable(self.recordings) else self.recordings:
             with problems.gather(recording.name):
-                fields = {"run": recording.run, "session": recording.session, **recording.fields}
-                if chosen := choose_map(treatment.event_maps, fields):
+                if chosen := choose_map(treatment.event_maps, recording.all_fields):
                     recording = replace(recording, labels=chosen)
                 if recording.labels is None and treatment.mapped_only:
                     unmapped.append(recording.name)
@@ -147,12 +146,15 @@ def _epoch(
 
     notes = [*remarks, *channels.notes, *filtering.notes, *_losses(recording.name, cut)]
     notes += [f"Events were moved by {delay:+g} s, for the trigger delay."] if delay else []
+    # Epochs that were saved class by class may overlap those of the other files.
+    is_one_class_of_a_run = isinstance(signal, StoredEpochs) and isinstance(recording.labels, str)
     table = trial_table(
         len(cut.data),
         cut.labels,
         runs=recording.run if cut.runs is None else cut.runs,
         sessions=recording.session,
         recordings=recording.name,
+        timelines=f"{recording.session}/{recording.run}" if is_one_class_of_a_run else None,
         start=cut.onsets + cut.tmin - cut.reach,
         stop=cut.onsets + cut.tmin + (cut.data.shape[2] - 1) / sfreq + cut.reach,
     )

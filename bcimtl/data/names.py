@@ -3,15 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 from bcimtl.errors import InputError, listing
 
 
+@lru_cache(maxsize=2**16, typed=True)
 def folded(name: object) -> str:
-    """A name without regard to letter case, spacing or how its accents are encoded."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+    """A name regardless of case, spacing, a full stop or how accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split()).rstrip(".")
 
 
+@lru_cache(maxsize=2**16, typed=True)
 def id_key(name: object) -> str:
     """An id as it survives a spreadsheet, which turns `01` into `1` or `1.0`."""
     key = folded(name).removeprefix("sub-")

@@ -11,6 +11,7 @@ from bcimtl.data.reading import is_recording
 from bcimtl.errors import InputError, listing, suggest
 
 FIELDS = ("subject", "session", "task", "run", "label")
+_DIGITS_OR_NOT = r"\d++|[^\d/]++"
 _VARYING = r"(\{\w*\}|\*)"
 
 
@@ -66,7 +67,9 @@ def _expression(pattern: str) -> re.Pattern[str]:
         elif f"(?P<{field}>" in expression:
             expression += f"(?P={field})"
         else:
-            expression += f"(?P<{field}>[^/]+?)"
+            # Two fields in a row part where digits end or begin, as in A01T.
+            adjoins = f"{part}{{" in pattern
+            expression += f"(?P<{field}>{_DIGITS_OR_NOT if adjoins else '[^/]+?'})"
     return re.compile(expression, re.IGNORECASE)
 
 

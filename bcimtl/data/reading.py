@@ -1,5 +1,7 @@
 """Reading one recording in any format, with its events, pauses and units put right."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,6 +29,7 @@ _READERS = {
 }
 _NATIVE = (".edf", ".bdf", ".gdf", ".vhdr", ".set", ".fif", ".fif.gz", ".cnt", ".mff")
 _COMPANIONS = (LABELS_ENDING, "_channels.tsv", "_electrodes.tsv", "_scans.tsv", "_sessions.tsv")
+_TRIGGER = re.compile(r"(marker|trigger|trig|event|stim|status)s?\s*\d*", re.IGNORECASE)
 _TRIGGER_BITS = 0xFFFF  # above them, BioSemi keeps the amplifier's status
 
 
@@ -77,8 +80,7 @@ def _gather_events(raw: mne.io.BaseRaw, path: Path) -> None:
         _annotate(raw, onsets, durations, names)
         return
     annotated = set(map(event_key, raw.annotations.description))
-    for channel in mne.pick_types(raw.info, stim=True, exclude=()):
-        codes = np.nan_to_num(samples_of(raw)[channel]).round().astype(np.int64) & _TRIGGER_BITS
+    for codes in _trigger_channels(raw):
         # Some amplifiers idle at a value other than zero, which is no event.
         values, counts = np.unique(codes, return_counts=True)
         idle = values[counts.argmax()] if values[0] else 0
@@ -88,6 +90,16 @@ def _gather_events(raw: mne.io.BaseRaw, path: Path) -> None:
         names = codes[starts].astype(str).tolist()
         _annotate(raw, starts / raw.info["sfreq"], np.zeros(len(starts)), names)
         annotated.update(names)
+
+
+def _trigger_channels(raw: mne.io.BaseRaw) -> Iterator[NDArray[np.int64]]:
+    """The codes (n_samples,) of each stimulus channel, also of one that is typed as EEG."""
+    kinds = raw.get_channel_types()
+    for name, kind, trace in zip(raw.ch_names, kinds, samples_of(raw), strict=True):
+        if kind == "stim" or _TRIGGER.fullmatch(name):
+            values = np.nan_to_num(trace)
+            in_volts = kind != "stim" and np.abs(values).max() < 0.5  # its codes were taken for µV
+            yield np.round(values * (1e6 if in_volts else 1)).astype(np.int64) & _TRIGGER_BITS
 
 
 def _annotate(raw: mne.io.BaseRaw, onsets: NDArray, durations: NDArray, names: list[str]) -> None:

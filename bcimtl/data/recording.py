@@ -41,6 +41,11 @@ class Recording:
     fields: Mapping[str, str] = field(default_factory=dict)  # more that event maps can go by
     delay: float = 0.0  # seconds from each annotation to time zero
 
+    @property
+    def all_fields(self) -> dict[str, str]:
+        """What the conditions of an event map are compared with."""
+        return {"run": self.run, "session": self.session, **self.fields}
+
 
 def samples_of(signal: mne.io.BaseRaw | StoredEpochs) -> NDArray:
     """All samples (n_channels, n_samples), stored epochs end to end. Do not write to them."""

@@ -76,7 +76,9 @@ class SubjectTable:
         for name in names or ():
             with problems.gather():
                 name = table.need(name)
-                columns[name] = (table.numbers if table.holds_numbers(name) else self._levels)(name)
+                columns[name] = (
+                    table.numbers if self._whole.holds_numbers(name, 0) else self._levels
+                )(name)
         problems.raise_any()
         return pd.DataFrame(columns, self.subjects) if columns else None
 

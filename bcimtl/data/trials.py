@@ -108,6 +108,7 @@ def trial_table(
     runs: ArrayLike = "1",
     sessions: ArrayLike = "1",
     recordings: ArrayLike = "1",
+    timelines: ArrayLike | None = None,
     start: ArrayLike = np.nan,
     stop: ArrayLike = np.nan,
 ) -> pd.DataFrame:
@@ -115,8 +116,10 @@ def trial_table(
 
     Runs nest in sessions. A recording is one continuous signal; `start` and `stop` (seconds, NaN
     if unknown) bound the part of it that an epoch was computed from, the filters' reach included.
+    Times can be compared within a `timeline`, by default the recording.
     """
     named = {"label": labels, "session": sessions, "run": runs, "recording": recordings}
+    named["timeline"] = recordings if timelines is None else timelines
     columns = {name: text_per_trial(values, name, n_trials) for name, values in named.items()}
     return pd.DataFrame({**columns, "start": start, "stop": stop})
 

@@ -157,7 +157,7 @@ def _shares_samples(trials: pd.DataFrame, test: Mask) -> Mask:
     shares = np.zeros(len(trials), dtype=bool)
     start, stop = trials["start"].to_numpy(), trials["stop"].to_numpy()
     slack = 1e-9  # seconds; the same sample may round to two times
-    for rows in trials.groupby(["subject", "recording"]).indices.values():
+    for rows in trials.groupby(["subject", "timeline"]).indices.values():
         if np.isnan(start[rows]).all():
             continue
         tested = rows[test[rows]]

@@ -111,9 +111,9 @@ class CSP(_ClassFilters):
 class XdawnCovariances(_ClassFilters):
     """Tangent vectors of each epoch's covariance with the classes' mean responses.
 
-    Epochs are decimated to `rate` Hz, and pass through `n_filters` xDAWN filters for each class,
-    as do the mean responses. With m = 2·n_classes·n_filters there are m·(m + 1)/2 features.
-    Arrays need `sfreq`.
+    Epochs are decimated to `rate` Hz, scaled to one amplitude, and passed through `n_filters`
+    xDAWN filters for each class, as are the mean responses. With m = 2·n_classes·n_filters there
+    are m·(m + 1)/2 features. Arrays need `sfreq`.
     """
 
     standardize = "together"
@@ -126,8 +126,11 @@ class XdawnCovariances(_ClassFilters):
         self.sfreq = sfreq
 
     def reduce(self, signals: Signals) -> NDArray:
-        """Decimated epochs, (n_trials, n_channels, n_bins)."""
-        return decimated(signals, self.rate)
+        """Decimated epochs of unit RMS amplitude, (n_trials, n_channels, n_bins)."""
+        epochs = decimated(signals, self.rate)
+        # Otherwise a few blinks would make up the mean responses.
+        amplitudes = epochs.std(axis=(1, 2), keepdims=True)
+        return epochs / np.where(amplitudes > 0, amplitudes, 1)
 
     def feature_names(self, ch_names: list[str]) -> list[str]:
         """Pairs among the filtered mean responses and the filtered epoch."""

@@ -75,8 +75,8 @@ def _split(names: Sequence[str]) -> list[tuple[str, ...]]:
     tokens = [re.findall(r"\d+|[^\W\d_]+|.", name) for name in names]
     if len(set(map(len, tokens))) == 1:
         columns = list(zip(*tokens, strict=True))
-        varying = list(map(_varies, columns))
-        if not any(a and b for a, b in pairwise(varying)):
+        # B2 is one id, but 01T is an id and one of its recordings.
+        if all("".join(a).isdecimal() for a, b in pairwise(columns) if _varies(a) and _varies(b)):
             return columns
     # What is left varies as a whole, between a shared beginning and a shared end.
     room = min(map(len, tokens)) - 1

@@ -1,6 +1,8 @@
 """Recordings exported as text: Muse, OpenBCI, or any table with a column a channel."""
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from bcimtl.data.formats.building import build_raw, find_pauses
 from bcimtl.data.formats.options import FileOptions, NotARecording, UnknownRate
 from bcimtl.data.names import id_key
 from bcimtl.data.recording import Contents
+from bcimtl.data.subject_table import SUBJECT_COLUMNS
 from bcimtl.data.tables import Table, read_table
 from bcimtl.data.tables.dialect import column_key
 from bcimtl.errors import InputError, listing
@@ -33,24 +36,25 @@ _STATED_RATE = re.compile(
 )
 _SLOWEST = 20.0  # Hz; timestamps that give less are in milliseconds
 _FEWEST_SAMPLES = 64
+_FEWEST_DIGITS = 0.25  # the share of a file's characters; with fewer, it is prose
 _MICROVOLTS = 1e-6
 
 
 def read_text(path: Path, options: FileOptions) -> Contents:
     """A continuous recording from a table of samples, taken to be in µV."""
-    table = read_table(path, _TIME_COLUMNS[:4], text_columns=())
+    table = _read_table(path)
     if not table.has_header:
-        return _read_matrix(table, options)
+        if len(options.ch_names or ()) != len(table.columns):
+            return _read_matrix(table, options)
+        table = replace(table, cells=table.cells.set_axis(options.ch_names, axis=1))
+        options = options.model_copy(update={"ch_names": None})
     markers = _marker_columns(table, options)
-    time = table.find(*_TIME_COLUMNS)
+    time, subject = table.find(*_TIME_COLUMNS), table.find(*SUBJECT_COLUMNS)
     others = [name for name in table.columns if name != time and name not in markers]
-    channels = [
-        name
-        for name in others
-        if not _BOOKKEEPING.fullmatch(column_key(name))
-        and (table.holds_numbers(name) or is_site(name))
-    ]
-    if not channels or (len(table.cells) < _FEWEST_SAMPLES and time is None):
+    is_short = len(table.cells) < _FEWEST_SAMPLES and time is None
+    is_cohort = subject is not None and table.text(subject).nunique() > 1
+    channels = [] if is_short or is_cohort else [n for n in others if _is_channel(table, n)]
+    if not channels:
         raise NotARecording(f"It is no table of samples; its columns are {listing(table.columns)}.")
 
     samples = np.array([table.numbers(name) for name in channels])
@@ -72,6 +76,26 @@ def read_text(path: Path, options: FileOptions) -> Contents:
     return Contents(build_raw(volts, options.named(channels), sfreq, events, pauses), notes)
 
 
+def _read_table(path: Path) -> Table:
+    try:
+        return read_table(path, _TIME_COLUMNS[:4], text_columns=())
+    except InputError as error:
+        with suppress(OSError), open(path, "rb") as file:
+            start = file.read(2**16)
+            if len(re.findall(rb"\d", start)) < _FEWEST_DIGITS * len(start):
+                raise NotARecording(*error.problems) from None
+        raise
+
+
+def _is_channel(table: Table, name: str) -> bool:
+    if is_site(name):
+        return True
+    key = column_key(name)
+    if _BOOKKEEPING.fullmatch(key) or _MARKER.fullmatch(key) or not table.holds_numbers(name):
+        return False
+    return not _is_no_signal(table.numbers(name))
+
+
 def _read_matrix(table: Table, options: FileOptions) -> Contents:
     samples = np.array([table.numbers(name, required=True) for name in table.columns])
     samples = samples if len(samples) < samples.shape[1] else samples.T
@@ -81,14 +105,15 @@ def _read_matrix(table: Table, options: FileOptions) -> Contents:
     sfreq = _rate(table, None, np.array([]), options)
     # Without a header, a counter, a clock or the markers would pass for a channel.
     for name, trace in zip(names, samples, strict=True):
-        if not options.ch_names and np.ptp(trace) and _is_no_signal(trace):
+        if _is_no_signal(trace):
             raise InputError(f"There is no header, and {name} is no signal. Add a row of names.")
     return Contents(build_raw(_MICROVOLTS * samples, names, sfreq))
 
 
 def _is_no_signal(trace: NDArray) -> bool:
-    steps = np.diff(trace)
-    return bool(np.mean(steps >= 0) > 0.95)
+    """A counter, a clock or a column of states, any of which would give the classes away."""
+    steps = np.diff(trace[~np.isnan(trace)])
+    return bool(steps.any() and np.mean(steps >= 0) > 0.95)
 
 
 def _marker_columns(table: Table, options: FileOptions) -> list[str]:

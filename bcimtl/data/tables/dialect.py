@@ -11,6 +11,7 @@ from bcimtl.data.tables.numerals import is_number
 
 COMMENT = r"[ \t]*\"?(?:#|%|//)(?![,;\t|])"  # but a column may be called "#"
 _DELIMITERS = "\t;,|"  # commas after semicolons: they may be decimal commas
+_UNIT = re.compile(r"[(\[]?([μum]?v|m?s|sec|hz|years|%|a\.u|-|)[)\]]?")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Dialect:
 
     delimiter: str
     header: list[str] | None
-    body: int  # the index of the first line below the header
+    top: int  # the number of lines above the table
+    body: int  # the index of the first line of values
     width: int
 
 
@@ -71,10 +73,12 @@ def _with_delimiter(
     named = [i for i in full if _names_any(rows[i], expected)]
     first = (named or full or list(rows))[0]
     if named or not all(is_number(cell) for cell in rows[first] if cell):
-        return Dialect(delimiter, rows[first], first + 1, len(rows[first]))
+        below = rows.get(first + 1, [])
+        has_units = bool(below) and all(_UNIT.fullmatch(folded(cell)) for cell in below)
+        return Dialect(delimiter, rows[first], first, first + 1 + has_units, len(rows[first]))
     # NumPy writes its header as a comment.
     above = split_line(lines[first - 1].lstrip("#% "), delimiter) if first else []
-    return Dialect(delimiter, above if len(above) == width else None, first, width)
+    return Dialect(delimiter, above if len(above) == width else None, first, first, width)
 
 
 def _names_any(cells: Sequence[str], expected: Collection[str]) -> bool:

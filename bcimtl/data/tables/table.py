@@ -95,13 +95,13 @@ class Table:
             return self.cells[column].isna()
         return self.text(column).str.lower().isin(numerals.MISSING)
 
-    def holds_numbers(self, column: str) -> bool:
-        """Whether most of a column's values are numbers; `numbers` names any that are not."""
+    def holds_numbers(self, column: str, share: float = 0.5) -> bool:
+        """Whether more than a `share` of a column's values are numbers."""
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             return bool(self.cells[column].notna().any())
         text = self.text(column)[~self.is_missing(column)]
         readings = [numerals.to_numbers(text.head(_SAMPLE_LINES), mark).notna() for mark in ".,"]
-        return bool((readings[0] | readings[1]).mean() > 0.5)
+        return bool((readings[0] | readings[1]).mean() > share)
 
     def refuse(self, wrong: pd.Series, column: str, cause: str) -> None:
         """Raise an error that names the first `wrong` cell of a column, if there is one."""
@@ -185,7 +185,7 @@ def _parse(
         for name, typed in zip(header, dialect.header or header, strict=True)
         if not typed and cells[name].isna().all()
     ]
-    preamble = "\n".join(lines[: dialect.body - bool(dialect.header)])
+    preamble = "\n".join(lines[: dialect.top])
     return Table(cells.drop(columns=unused), preamble, bool(dialect.header), decimal, delimiter)
 
 
