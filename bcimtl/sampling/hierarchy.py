@@ -67,7 +67,7 @@ class Hierarchy:
         self.information = new(batch[0], 1, tree.n_leaves)
         self.factor_scales = 0.3 * tree.free.expand(batch[0], 1, -1)
 
-        self._curvature = self.information
+        self._curvature, self._half_counts = self.information, tree.counts / 2
         self._scale, self._prior_share, self._work = new(3, *batch, tree.n_leaves)
         self._scales = _split(self._scale, grids)
         self._prior_shares = _split(self._prior_share, grids)
@@ -117,10 +117,11 @@ class Hierarchy:
         ):
             torch.addcmul(pull.mul_(scale), share, units, value=-1, out=gradient)
             _sum_to_grid(torch.add(gradient, units, out=pull).mul_(units), work)
-        counts, half_alphas = self.tree.counts, self.tree.half_alphas
-        by_leaf = torch.addcmul(counts, self._prior_share, self._work.add_(counts), value=-1)
+        halves, half_alphas = self._half_counts, self.tree.half_alphas
+        by_leaf = self._work.add_(self.tree.counts)
+        torch.addcmul(halves, self._prior_share, by_leaf, value=-0.5, out=by_leaf)
         by_factor = torch.addcmul(half_alphas, half_alphas, self.log_factors.exp(), value=-1)
-        by_factor.add_(self.tree.sum_leaves(by_leaf), alpha=0.5)
+        self.tree.add_leaves(by_factor, by_leaf)
         torch.mul(by_factor, self.factor_scales, out=self._factor_gradient)
 
     def log_density(self) -> Tensor:

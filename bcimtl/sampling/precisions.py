@@ -6,7 +6,7 @@ state is the logs of the factors, (n_fits, n_chains, n_factors). Factor 0 is alw
 the tiers that a path skips.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -36,8 +36,7 @@ class PrecisionTree:
         self.half_alphas = torch.as_tensor(alphas / 2, dtype=counts.dtype)
         self.half_alphas[0] = 1
         self._paths = torch.as_tensor(paths)
-        self._tiers = self._paths.unbind()
-        self._flat_paths = self._paths.flatten()
+        self._tiers = cache(lambda batch: [path.expand(*batch, -1) for path in torch.tensor(paths)])
 
         tiers, parents = np.full(self.n_factors, -1), np.zeros(self.n_factors, dtype=np.int64)
         above = np.zeros(self.n_leaves, dtype=np.int64)
@@ -53,18 +52,15 @@ class PrecisionTree:
 
     def log_precisions(self, log_factors: Tensor) -> Tensor:
         """The leaves' log precisions, (n_fits, n_chains, n_leaves)."""
-        on_paths = log_factors.view(-1, self.n_factors).index_select(1, self._flat_paths)
-        first, *others = on_paths.view(*log_factors.shape[:2], *self._paths.shape).unbind(2)
-        total = first + self.log_base
-        for tier in others:
-            total.add_(tier)
+        total = self.log_base
+        for factors in self._tiers(log_factors.shape[:2]):
+            total = log_factors.gather(2, factors).add_(total)
         return total
 
-    def sum_leaves(self, values: Tensor) -> Tensor:
-        """For each factor, the sum of `values` (..., n_leaves) over the leaves below it."""
-        sums = values.new_zeros(*values.shape[:-1], self.n_factors)
-        for factors in self._tiers:
-            sums.index_add_(-1, factors, values)
+    def add_leaves(self, sums: Tensor, values: Tensor) -> Tensor:
+        """Add to each factor's entry of `sums` the `values` of all the leaves below it."""
+        for factors in self._tiers(values.shape[:2]):
+            sums.scatter_add_(2, factors, values)
         return sums
 
     def log_prior(self, log_factors: Tensor) -> Tensor:
@@ -93,7 +89,7 @@ class PrecisionTree:
     @cached_property
     def conditional_shapes(self) -> Tensor:
         """Each factor's Gamma shape given the values below it and all other factors."""
-        return self.half_alphas + self.sum_leaves(self.counts) / 2
+        return self.add_leaves(self.half_alphas.repeat(len(self.counts), 1, 1), self.counts / 2)
 
     def _move_parents(self, log_factors: Tensor, movers: Tensor, streams: Streams) -> Tensor:
         """Update one tier's precisions while their children's precisions stay as they are."""

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from math import isfinite
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -29,8 +30,8 @@ class Likelihood(ABC):
 
     @staticmethod
     @abstractmethod
-    def mean(outputs: Tensor) -> Tensor:
-        """The expected targets."""
+    def mean(outputs: Tensor, out: Tensor | None = None) -> Tensor:
+        """The expected targets, which may be written to `out`."""
 
     @abstractmethod
     def log_terms(self, outputs: Tensor) -> Tensor:
@@ -40,9 +41,9 @@ class Likelihood(ABC):
     def probe(self, outputs: Tensor, normals: Tensor) -> Tensor:
         """Turn standard normals into slopes whose covariance is the information per `gain`."""
 
-    def slopes(self, outputs: Tensor) -> Tensor:
-        """The log likelihood's derivative in the outputs."""
-        return self.targets - self.mean(outputs)
+    def slopes(self, outputs: Tensor, out: Tensor) -> Tensor:
+        """The log likelihood's derivative in the outputs, written to `out`."""
+        return torch.sub(self.targets, self.mean(outputs, out), out=out)
 
     def gain(self) -> Tensor | float:
         """The factor by which the likelihood's own parameters scale the information."""
@@ -57,8 +58,8 @@ class Logistic(Likelihood):
     """Two classes, from one output. Targets are 0 or 1."""
 
     @staticmethod
-    def mean(outputs: Tensor) -> Tensor:
-        return outputs.sigmoid()
+    def mean(outputs: Tensor, out: Tensor | None = None) -> Tensor:
+        return torch.sigmoid(outputs, out=out)
 
     def log_terms(self, outputs: Tensor) -> Tensor:
         return -softplus(outputs * (1 - 2 * self.targets))
@@ -72,8 +73,8 @@ class Softmax(Likelihood):
     """One output for each class. Targets are one-hot."""
 
     @staticmethod
-    def mean(outputs: Tensor) -> Tensor:
-        return outputs.softmax(OUTPUTS)
+    def mean(outputs: Tensor, out: Tensor | None = None) -> Tensor:
+        return torch.softmax(outputs, OUTPUTS, out=out)
 
     def log_terms(self, outputs: Tensor) -> Tensor:
         return self.targets * outputs.log_softmax(OUTPUTS)
@@ -108,7 +109,7 @@ class Gaussian(Likelihood):
         self.set_noise(targets.new_zeros(n_fits, n_chains, self.tree.n_factors))
 
     @staticmethod
-    def mean(outputs: Tensor) -> Tensor:
+    def mean(outputs: Tensor, out: Tensor | None = None) -> Tensor:
         return outputs
 
     def log_terms(self, outputs: Tensor) -> Tensor:
@@ -118,8 +119,8 @@ class Gaussian(Likelihood):
     def probe(self, outputs: Tensor, normals: Tensor) -> Tensor:
         return normals * (self.precision / self._gain[:, None, :, None]).sqrt()
 
-    def slopes(self, outputs: Tensor) -> Tensor:
-        return (self.targets - outputs).mul_(self.precision)
+    def slopes(self, outputs: Tensor, out: Tensor) -> Tensor:
+        return super().slopes(outputs, out).mul_(self.precision)
 
     def gain(self) -> Tensor:
         return self._gain

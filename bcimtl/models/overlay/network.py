@@ -5,6 +5,7 @@ once, so that a pass is a short list of matrix products and in-place operations.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,6 +63,14 @@ class Network:
             path.backward(slopes)
 
 
+class _Hidden(NamedTuple):
+    """A hidden layer. Few buffers serve both passes, so that they stay in the cache."""
+
+    units: Tensor
+    work: Tensor
+    onward: Product
+
+
 class _Path:
     """One stack of layers from the inputs to the output."""
 
@@ -71,7 +80,9 @@ class _Path:
         architecture = layout.architecture
         self._tanh = architecture.tanh
         self._minus_one = torch.tensor(-1, dtype=tiles.dtype)
-        n_fits, n_chains = layers[0][0].weights.shape[0], layers[0][0].weights.shape[2]
+        n_fits, _, n_chains, *_ = layers[0][0].weights.shape
+        # tanh x = 2·sigmoid(2x) − 1, and Torch's sigmoid is four times as fast.
+        gains = [2 if self._tanh else 1 for _ in architecture.hidden] + [1]
 
         inputs = tiles.inputs
         if not architecture.hidden and not output_bias:
@@ -80,13 +91,14 @@ class _Path:
         in_span = [view for view in layers[0] if view.slab.in_span]
         in_full = [view for view in layers[0] if not view.slab.in_span]
         self._first = [
-            Product(views, sources)
+            Product(views, sources, gains[0])
             for views, sources in [(in_span, tiles.span_inputs), (in_full, inputs)]
             if views and sources is not None
         ]
 
-        self._later: list[tuple[Tensor, Product]] = []
-        for width, views in zip(architecture.hidden, layers[1:], strict=True):
+        self._hidden: list[_Hidden] = []
+        below = self._first[0]
+        for width, views, gain in zip(architecture.hidden, layers[1:], gains[1:], strict=True):
             direct = tiles.inputs if architecture.skip_connections else tiles.present
             sources = inputs.new_empty(
                 n_fits, tiles.n_tiles, n_chains, width + direct.shape[2], tiles.length
@@ -94,28 +106,28 @@ class _Path:
             sources[:, :, :, width:] = direct[:, :, None]
             if views is layers[-1] and not output_bias:
                 sources[:, :, :, -1] = 0
-            self._later.append((sources[:, :, :, :width], Product(views, sources)))
-        self._sums = torch.empty_like(self._first[0].out, memory_format=torch.contiguous_format)
+            reusable = below.out.is_contiguous() and not below.constant
+            work = below.out if reusable else inputs.new_empty(below.out.shape)
+            below = Product(views, sources, gain, width)
+            self._hidden.append(_Hidden(sources[:, :, :, :width], work, below))
 
     def forward(self) -> Tensor:
+        sums = self._first[0].forward()
         if len(self._first) == 2:
-            sums = torch.add(self._first[0].forward(), self._first[1].forward(), out=self._sums)
-        else:
-            sums = self._first[0].forward()
-        for units, product in self._later:
+            sums.add_(self._first[1].forward())
+        for units, work, onward in self._hidden:
             if self._tanh:
-                # tanh x = 2·sigmoid(2x) − 1, and Torch's sigmoid is four times as fast.
-                torch.add(self._minus_one, (sums + sums).sigmoid_(), alpha=2, out=units)
+                torch.add(self._minus_one, torch.sigmoid(sums, out=work), alpha=2, out=units)
             else:
                 units.copy_(sums)
-            sums = product.forward()
+            sums = onward.forward()
         return sums
 
     def backward(self, slopes: Tensor) -> None:
-        for units, product in reversed(self._later):
-            product.backward(slopes)
-            slopes = product.source_slopes(slopes, units.shape[3])
+        for units, work, onward in reversed(self._hidden):
+            onward.backward(slopes, work)
             if self._tanh:
-                slopes.addcmul_(slopes * units, units, value=-1)
+                torch.ops.aten.tanh_backward.grad_input(work, units, grad_input=work)
+            slopes = work
         for product in self._first:
             product.backward(slopes)

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from bcimtl.models.overlay.layout import Slab
 
+LONG = 128
+"""Over more trials than this, BLAS finds a gradient's transpose faster than the gradient."""
+
 
 class SlabView:
     """A slab's weights and gradient, as (n_fits, n_blocks, n_chains, n_targets, n_sources).
@@ -44,14 +47,13 @@ class SlabView:
         if self._index is not None:
             sums = by_tile.new_zeros(self.gradient.shape)
             sums.flatten(0, 1).index_add_(0, self._flat_index, by_tile.flatten(0, 1))
-        elif self.shared and by_tile.shape[1] > 1:
-            sums = by_tile.sum(1, keepdim=True)
-        else:
-            sums = by_tile
+            by_tile = sums
         if self._accumulate:
-            self.gradient.add_(sums)
+            self.gradient.add_(by_tile.sum_to_size(self.gradient.shape))
+        elif self.shared and by_tile.shape[1] > 1:
+            torch.sum(by_tile, 1, keepdim=True, out=self.gradient)
         else:
-            self.gradient.copy_(sums)
+            self.gradient.copy_(by_tile)
 
 
 class Product:
@@ -63,13 +65,16 @@ class Product:
     product for each chain.
     """
 
-    def __init__(self, views: Sequence[SlabView], sources: Tensor) -> None:
-        self._views = views
+    def __init__(
+        self, views: Sequence[SlabView], sources: Tensor, gain: float, n_units: int = 0
+    ) -> None:
+        """`forward` is multiplied by `gain`. The first `n_units` sources are hidden units."""
+        # Own weights first: the sum then has its full shape without being expanded.
+        self._views, self._gain = sorted(views, key=lambda view: view.shared), gain
         n_fits, _, n_chains, n_targets, n_sources = views[0].weights.shape
         n_tiles, length = sources.shape[1], sources.shape[-1]
-        reads_inputs = sources.ndim == 4
-        self._merged = reads_inputs and n_tiles > 1 and all(view.shared for view in views)
-        self._constant = reads_inputs and all(view.fixed for view in views)
+        self._merged = not n_units and n_tiles > 1 and all(view.shared for view in views)
+        self.constant = not n_units and all(view.fixed for view in views)
         self._trained = any(view.gradient is not None for view in views)
 
         if self._merged:
@@ -83,41 +88,49 @@ class Product:
         if self._merged:
             self.out = self._flat_out.view(n_fits, n_chains, n_targets, n_tiles, length)
             self.out = self.out.movedim(3, 1)
+            self._flat_slopes = torch.empty_like(self._flat_out)
+            self._slopes = self._flat_slopes.as_strided(self.out.shape, self.out.stride())
         else:
             self.out = self._flat_out.view(n_fits, n_tiles, n_chains, n_targets, length)
+
+        self._to_units = self._matrices[..., :n_units].mT
         if self._trained:
-            self._transposed_sources = self._sources.mT
-            self._gradient = torch.empty_like(self._sum)
-            self._flat_gradient = self._gradient.view_as(self._matrices)
-        if self._constant:
+            self._long = self._sources.shape[2] > LONG
+            like = self._matrices.mT if self._long else self._matrices
+            self._flat_gradient = like.new_empty(like.shape)
+            self._gradient = (self._flat_gradient.mT if self._long else self._flat_gradient).view(
+                shape
+            )
+        if self.constant:
             self._multiply()
 
     def forward(self) -> Tensor:
-        """The sums into the target units, in a buffer that the caller must not change."""
-        if not self._constant:
+        """Fill and return `out`. Unless the product is `constant`, the caller may overwrite it."""
+        if not self.constant:
             self._multiply()
         return self.out
 
-    def backward(self, slopes: Tensor) -> None:
-        """Write the slabs' gradients, given the slopes in the target units' sums."""
-        if not self._trained:
-            return
-        flat = (slopes.movedim(1, 3) if self._merged else slopes).reshape(self._flat_out.shape)
-        torch.bmm(flat, self._transposed_sources, out=self._flat_gradient)
-        for view in self._views:
-            view.collect(self._gradient)
-
-    def source_slopes(self, slopes: Tensor, n_units: int) -> Tensor:
-        """The slopes in the first `n_units` sources."""
-        transposed = self._sum[..., :n_units].mT
-        return transposed * slopes if slopes.shape[3] == 1 else transposed @ slopes
+    def backward(self, slopes: Tensor, unit_slopes: Tensor | None = None) -> None:
+        """From the slopes in the targets' sums, fill the gradients and the hidden units' slopes."""
+        if self._merged and self._trained:
+            self._slopes.copy_(slopes)
+        flat = self._flat_slopes if self._merged else slopes.reshape(self._flat_out.shape)
+        if self._trained:
+            left, right = (self._sources, flat) if self._long else (flat, self._sources)
+            torch.bmm(left, right.mT, out=self._flat_gradient)
+            for view in self._views:
+                view.collect(self._gradient)
+        if unit_slopes is not None:
+            multiply = torch.mul if flat.shape[1] == 1 else torch.bmm
+            multiply(self._to_units, flat, out=unit_slopes.flatten(0, 2))
 
     def _multiply(self) -> None:
-        first, *others = (view.by_tile() for view in self._views)
+        first, *others = [view.by_tile() for view in self._views]
         if others:
-            torch.add(first.expand_as(self._sum), others[0], out=self._sum)
+            first = first if first.shape == self._sum.shape else first.expand_as(self._sum)
+            torch.add(first, others[0], out=self._sum)
         else:
             self._sum.copy_(first)
         for other in others[1:]:
             self._sum.add_(other)
-        torch.bmm(self._matrices, self._sources, out=self._flat_out)
+        self._flat_out.baddbmm_(self._matrices, self._sources, beta=0, alpha=self._gain)

@@ -53,6 +53,7 @@ class Target:
         )
         self._ridges = Ridges(sampled, [fit.blocks for fit in trials])
         packed = self.tiles.pack(targets)
+        self._slopes = packed.new_empty(*packed.shape[:2], n_chains, *packed.shape[2:])
         self.likelihood = (
             Gaussian(packed, self.tiles.present, noise, n_chains, known)
             if family is Gaussian
@@ -85,7 +86,7 @@ class Target:
 
     def differentiate(self) -> None:
         self.outputs = self._network.forward()
-        self._network.backward(self.likelihood.slopes(self.outputs))
+        self._network.backward(self.likelihood.slopes(self.outputs, self._slopes))
 
     def log_likelihood(self) -> Tensor:
         return self.likelihood.log_terms(self.outputs).sum((1, 3, 4), dtype=torch.float64)

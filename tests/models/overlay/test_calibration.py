@@ -14,7 +14,7 @@ from scipy import special, stats
 
 from bcimtl import OverlayClassifier, OverlayRegressor
 from bcimtl.models.overlay import fitting
-from bcimtl.sampling import hmc
+from bcimtl.sampling import hmc, warmup
 from bcimtl.sampling.kernel import Kernel
 from bcimtl.sampling.precisions import PrecisionTree
 
@@ -104,7 +104,6 @@ def fault(request, monkeypatch):
     return request.param
 
 
-with_faults = pytest.mark.parametrize("fault", [None, "gibbs shape", "accept step"], indirect=True)
 both_tasks = pytest.mark.parametrize("task", ["regression", "classification"])
 
 
@@ -116,7 +115,7 @@ def check(p_values, fault):
     assert corrected < 1e-4 if fault else corrected > 0.01
 
 
-@with_faults
+@pytest.mark.parametrize("fault", [None, "gibbs shape", "accept step"], indirect=True)
 @both_tasks
 @torch.inference_mode()
 def test_alternating_data_and_sampler_keeps_the_prior(make_target, task, fault):
@@ -152,10 +151,16 @@ def test_alternating_data_and_sampler_keeps_the_prior(make_target, task, fault):
 
 
 @pytest.mark.slow
-@with_faults
+@pytest.mark.parametrize(
+    ("fault", "acceptance"),
+    [(None, None), ("gibbs shape", None), (None, 0.4), ("accept step", 0.4)],
+    indirect=["fault"],
+)
 @both_tasks
-def test_simulation_based_calibration(task, fault):
+def test_simulation_based_calibration(task, fault, acceptance, monkeypatch):
     """Talts et al. 2018: the truth's rank among posterior draws is uniform. Warm-up is included."""
+    if acceptance:  # the usual steps are so accurate that the accept step has little to correct
+        monkeypatch.setattr(warmup, "TARGET_ACCEPTANCE", acceptance)
     n_fits, rng = 400, np.random.default_rng(2)
     model = make_model(task, n_chains=2, n_warmup=60, n_draws=100)
     sigmas, outputs = simulate(model.check_settings(), n_fits, rng)
