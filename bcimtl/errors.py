@@ -16,7 +16,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         if len(self.problems) == 1:
-            return self.problems[0]
+            return str(self.problems[0])
         return "\n- ".join([f"There are {len(self.problems)} problems:", *self.problems])
 
 

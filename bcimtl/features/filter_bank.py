@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pyriemann.geometry.covariance import covariances
 from scipy.signal import butter, sosfiltfilt
 
 from bcimtl.data.trials import Signals
 from bcimtl.errors import InputError
 from bcimtl.features.base import EpochFeatures
+from bcimtl.features.covariance import shrunk_covariances
 from bcimtl.features.sites import without_mean
 from bcimtl.features.tangent import pair_names, tangent_origin, tangent_vectors
 
@@ -60,7 +60,7 @@ def band_covariances(signals: Signals, bands: Bands) -> NDArray:
             )
         sections = butter(_ORDER, (low, high), "bandpass", fs=signals.sfreq, output="sos")
         padding = min(round(signals.sfreq), data.shape[2] - 1)
-        covs.append(covariances(sosfiltfilt(sections, data, padlen=padding), estimator="oas"))
+        covs.append(shrunk_covariances(sosfiltfilt(sections, data, padlen=padding)))
     return np.stack(covs, axis=1)
 
 

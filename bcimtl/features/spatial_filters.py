@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pyriemann.geometry.covariance import covariances
 from scipy.linalg import eigh
 
 from bcimtl.data.trials import Signals, text_per_trial
 from bcimtl.errors import InputError, listing
 from bcimtl.features.base import EpochFeatures, Rows
+from bcimtl.features.covariance import shrunk_covariances
 from bcimtl.features.filter_bank import Bands, band_covariances, band_names
 from bcimtl.features.tangent import pair_names, tangent_origin, tangent_vectors
 from bcimtl.features.waveforms import decimated
@@ -78,7 +78,7 @@ class CSP(_ClassFilters):
     def reduce(self, signals: Signals) -> NDArray:
         """Covariances, (n_trials, n_bands, n_channels, n_channels)."""
         if self.bands is None:
-            return covariances(signals.data, estimator="oas")[:, None]
+            return shrunk_covariances(signals.data)[:, None]
         return band_covariances(signals, self.bands)
 
     def feature_names(self, ch_names: list[str]) -> list[str]:
@@ -152,7 +152,7 @@ class XdawnCovariances(_ClassFilters):
     def _filtered(self, reduced: NDArray, filters: tuple[NDArray, NDArray]) -> NDArray:
         weights, responses = filters
         repeated = np.broadcast_to(responses, (len(reduced), *responses.shape))
-        return covariances(np.concatenate([repeated, weights @ reduced], axis=1), estimator="oas")
+        return shrunk_covariances(np.concatenate([repeated, weights @ reduced], axis=1))
 
     def _reference(self, reduced: NDArray) -> tuple[float, NDArray]:
         return tangent_origin(reduced)

@@ -2,12 +2,12 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from pyriemann.geometry.covariance import covariances
 from pyriemann.geometry.mean import mean_riemann
 from pyriemann.geometry.tangentspace import tangent_space
 
 from bcimtl.data.trials import Signals
 from bcimtl.features.base import EpochFeatures
+from bcimtl.features.covariance import shrunk_covariances
 
 _FLOOR = 1e-10  # of the subject's mean channel power; matters only if a whole trial is flat
 
@@ -24,7 +24,7 @@ class TangentSpace(EpochFeatures):
 
     def reduce(self, signals: Signals) -> NDArray:
         """Covariances, (n_trials, n_channels, n_channels)."""
-        return covariances(signals.data, estimator="oas")
+        return shrunk_covariances(signals.data)
 
     def feature_names(self, ch_names: list[str]) -> list[str]:
         """Channel pairs, along the rows of the upper triangle."""
