@@ -70,17 +70,19 @@ class Prior:
         return base + 2 / alpha * log(n)
 
 
+# With more features than trials any labels are separable, and the data set no upper limit on the
+# output scale. Its tail is therefore light; a heavy one leads chains into steep, slow regions.
 COMMON_DEFAULTS = {
-    "input_hidden": Prior.parse("x1:4"),
+    "input_hidden": Prior.parse("x1:6"),
     "hidden_bias": Prior.parse("1:4"),
-    "hidden_hidden": Prior.parse("x1:4"),
-    "hidden_output": Prior.parse("x1.5:4"),
+    "hidden_hidden": Prior.parse("x1:6"),
+    "hidden_output": Prior.parse("x3:12"),
     "input_output": Prior.parse("x1:2"),
     "output_bias": Prior.parse("0.5:4"),
     "noise": Prior.parse("0.1:1"),
 }
 DEPARTURE_DEFAULTS = {
-    name: Prior(0.1, block=3, scaled=prior.scaled, cohort=1)
+    name: Prior(0.15, block=3, scaled=prior.scaled, cohort=2)
     for name, prior in COMMON_DEFAULTS.items()
     if name != "noise"
 }
