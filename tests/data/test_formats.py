@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.io import savemat
 
-from bcimtl import Epoching, InputError
+from bcimtl import Epoching, InputError, read_study
 from bcimtl.data import Simulation, limits, load_files, load_moabb
 from bcimtl.data.reading import read_recording
 
@@ -141,6 +141,16 @@ def test_events_in_the_wrong_unit_are_refused(tmp_path):
         load(tmp_path, "a.fif")
 
 
+def test_discontinuous_edf_is_read_only_if_it_has_no_gap(tmp_path):
+    path = tmp_path / "a.edf"
+    RAW.export(path)
+    path.write_bytes(path.read_bytes().replace(b"EDF+C", b"EDF+D"))
+    assert load(tmp_path, "a.edf").table["label"].tolist() == LABELS
+    path.write_bytes(path.read_bytes().replace(b"+18\x14\x14", b"+78\x14\x14"))
+    with pytest.raises(InputError, match="has gaps"):
+        load(tmp_path, "a.edf")
+
+
 @pytest.fixture
 def triplet(tmp_path):
     RAW.export(tmp_path / "old.vhdr")
@@ -255,6 +265,16 @@ def test_moabb_gives_the_epochs_of_its_own_paradigm():
     assert_allclose(trials.data[0], raw.get_data("eeg")[:, first : first + 193])
     with pytest.raises(InputError, match="Did you mean 'BNCI2014_001'"):
         load_moabb("BNCI2014_01")
+
+
+def test_a_study_file_names_a_moabb_set(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        '[data]\nsource = "moabb"\ndataset = "FakeDataset"\nsubjects = [2]\n'
+        'events = { fake1 = "a", fake2 = "b" }\n'
+        "arguments = { n_subjects = 2, n_sessions = 1, duration = 40, n_events = 6 }"
+    )
+    table = read_study(tmp_path / "study.toml").cohort.load(2).table
+    assert table.groupby(["run", "label"]).size().tolist() == [2] * 4
 
 
 def test_eeglab_epochs_are_named_and_placed_by_their_time_zero(data_dir):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import edfio
 import mne
 import numpy as np
 
@@ -59,6 +60,8 @@ def _read(path: Path) -> mne.io.BaseRaw | StoredEpochs:
     suffix = path.suffix.lower()
     if suffix == ".vhdr":
         return _loaded(brainvision.open_triplet(path))
+    if suffix == ".edf":
+        _refuse_gaps(path)
     try:
         raw = mne.io.read_raw(path, verbose="warning")
     except (TypeError, ValueError) as error:
@@ -71,6 +74,14 @@ def _read(path: Path) -> mne.io.BaseRaw | StoredEpochs:
             return as_stored(_loaded(mne.read_epochs(path, False, False, verbose="warning")))
         raise
     return _loaded(raw)
+
+
+def _refuse_gaps(path: Path) -> None:
+    """MNE joins the records of a discontinuous EDF+ file, which would misplace its events."""
+    with open(path, "rb") as file:
+        may_have_gaps = file.read(197).endswith(b"EDF+D")
+    if may_have_gaps and not edfio.read_edf(path).is_continuous:
+        raise InputError("This EDF+D file has gaps. Export each continuous part as a file.")
 
 
 def _loaded(signal: Any) -> Any:

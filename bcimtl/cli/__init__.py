@@ -1,0 +1,27 @@
+"""The `bcimtl` command. The library is imported only once a command needs it."""
+
+from typing import Annotated
+
+import typer
+
+from bcimtl import __version__
+from bcimtl.cli import models, recordings, studies
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for commands in (studies, recordings, models):
+    app.add_typer(commands.app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"bcimtl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Bayesian multitask learning for offline brain-computer interface analysis."""
