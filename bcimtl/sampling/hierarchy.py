@@ -1,9 +1,10 @@
 """The joint density of Gaussian weights and their precisions, in coordinates that suit HMC.
 
 A weight w with prior precision τ, about which the data hold the information c, is moved as
-u = w·√(τ + c). That is Neal's step-size rule turned into a change of variables, so τ may move
-along the same trajectory. Where the data say little (c ≪ τ) it is the non-centred form, which
-has no funnel; where they say much it is the centred form, which has no ridge.
+u = w·√(mτ + c). That is Neal's step-size rule turned into a change of variables, so τ may move
+along the same trajectory. Where the data say little (c ≪ mτ) it is the non-centred form, which
+has no funnel; where they say much it is the centred form, which has no ridge. The fixed mass m
+slows a weight without centring it.
 """
 
 from collections.abc import Sequence
@@ -60,15 +61,16 @@ class Hierarchy:
         shapes = [*(weights.shape[2:] for weights in model.weights), (tree.n_factors,)]
         self.position = new(*batch, sum(map(prod, shapes)))
         self.gradient = torch.zeros_like(self.position)
-        *self.units, self._factor_position = _split(self.position, shapes)
+        *self._units, self._factor_position = _split(self.position, shapes)
         *self._unit_gradients, self._factor_gradient = _split(self.gradient, shapes)
 
         # The metric, which warm-up learns.
         self.information = new(batch[0], 1, tree.n_leaves)
+        self.mass = self.information + 1
         self.factor_scales = 0.3 * tree.free.expand(batch[0], 1, -1)
 
-        self._curvature, self._half_counts = self.information, tree.counts / 2
-        self._scale, self._prior_share, self._work = new(3, *batch, tree.n_leaves)
+        self._half_counts, self._masses = tree.counts / 2, _split(self.mass, grids)
+        self._curvature, self._scale, self._prior_share, self._work = new(4, *batch, tree.n_leaves)
         self._scales = _split(self._scale, grids)
         self._prior_shares = _split(self._prior_share, grids)
         self._works = _split(self._work, grids)
@@ -80,13 +82,15 @@ class Hierarchy:
 
     def precisions(self) -> list[Tensor]:
         """The prior precisions, each broadcasting against its weight matrix."""
-        return _split(self.tree.log_precisions(self.log_factors).exp_(), self._grids)
+        return _split(self.leaf_precisions(), self._grids)
 
     def enter(self) -> None:
         """Set `position` from the state, and differentiate there."""
-        self._curvature = self.information * self.model.gain()
+        self._curvature.copy_(self.information * self.model.gain())
         self._update_scales()
-        for units, weights, scale in zip(self.units, self.model.weights, self._scales, strict=True):
+        for units, weights, scale in zip(
+            self._units, self.model.weights, self._scales, strict=True
+        ):
             torch.div(weights, scale, out=units)
         torch.div(self.log_factors, self.factor_scales.clamp(min=1e-9), out=self._factor_position)
         self.differentiate()
@@ -95,30 +99,33 @@ class Hierarchy:
         """Set the state from `position`."""
         torch.mul(self._factor_position, self.factor_scales, out=self.log_factors)
         self._update_scales()
-        for units, weights, scale in zip(self.units, self.model.weights, self._scales, strict=True):
+        for units, weights, scale in zip(
+            self._units, self.model.weights, self._scales, strict=True
+        ):
             torch.mul(units, scale, out=weights)
 
     def differentiate(self) -> None:
         """Fill `gradient` at `position`.
 
-        With s = (τ + c)^-½ and r = τ s², the log density is L(s u) − r u²/2 + log(r)/2 for each
-        weight. Its derivative in u is g = s L′ − r u, and in log τ it is (1 − r − r u (g + u))/2.
+        With s = (mτ + c)^-½ and r = τ s², the log density is L(s u) − r u²/2 + log(r)/2 for each
+        weight. Its derivative in u is g = s L′ − r u, and in log τ, (1 − r m − r u (m g + u))/2.
         """
         self.leave()
         self.model.differentiate()
-        for units, gradient, pull, scale, share, work in zip(
-            self.units,
+        for units, gradient, pull, scale, share, mass, work in zip(
+            self._units,
             self._unit_gradients,
             self.model.gradients,
             self._scales,
             self._prior_shares,
+            self._masses,
             self._works,
             strict=True,
         ):
             torch.addcmul(pull.mul_(scale), share, units, value=-1, out=gradient)
-            _sum_to_grid(torch.add(gradient, units, out=pull).mul_(units), work)
+            _sum_to_grid(torch.addcmul(units, gradient, mass, out=pull).mul_(units), work)
         halves, half_alphas = self._half_counts, self.tree.half_alphas
-        by_leaf = self._work.add_(self.tree.counts)
+        by_leaf = self._work.addcmul_(self.tree.counts, self.mass)
         torch.addcmul(halves, self._prior_share, by_leaf, value=-0.5, out=by_leaf)
         by_factor = torch.addcmul(half_alphas, half_alphas, self.log_factors.exp(), value=-1)
         self.tree.add_leaves(by_factor, by_leaf)
@@ -127,7 +134,7 @@ class Hierarchy:
     def log_density(self) -> Tensor:
         """The value where it was last differentiated, (n_fits, n_chains)."""
         share = self._prior_share
-        by_leaf = self.tree.counts * share.log() - share * self.leaf_squares(self.units)
+        by_leaf = self.tree.counts * share.log() - share * self.leaf_squares(self._units)
         return (
             self.model.log_likelihood()
             + by_leaf.sum(-1, dtype=torch.float64) / 2
@@ -137,7 +144,7 @@ class Hierarchy:
     def gibbs(self, streams: Streams) -> None:
         """Update the precisions given the weights, then whatever the model can draw exactly."""
         squares = self.leaf_squares(self.model.weights)
-        self.log_factors = self.tree.gibbs(self.log_factors, squares, streams)
+        self.log_factors.copy_(self.tree.gibbs(self.log_factors, squares, streams))
         self.model.gibbs(self.precisions(), streams)
 
     def leaf_squares(self, matrices: Sequence[Tensor]) -> Tensor:
@@ -146,13 +153,17 @@ class Hierarchy:
             _sum_to_grid(matrix.square(), work)
         return self._work
 
+    def leaf_precisions(self) -> Tensor:
+        """The prior precisions, (n_fits, n_chains, n_leaves)."""
+        return self.tree.log_precisions(self.log_factors).exp_()
+
     def factor_slopes(self) -> Tensor:
         """The current gradient in the log factors themselves."""
         return self._factor_gradient / self.factor_scales.clamp(min=1e-9)
 
     def _update_scales(self) -> None:
-        precision = self.tree.log_precisions(self.log_factors).exp_()
-        torch.add(precision, self._curvature, out=self._scale)
+        precision = self.leaf_precisions()
+        torch.addcmul(self._curvature, precision, self.mass, out=self._scale)
         torch.div(precision, self._scale, out=self._prior_share)
         self._scale.rsqrt_()
 

@@ -11,11 +11,12 @@ TARGET_ACCEPTANCE = 0.88
 """Higher than usual: a step that suits the bulk would stick where the sigmas are large."""
 WINDOW_ENDS = (0.0, 0.04, 0.12, 0.28, 0.6)
 """Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
-CENTRING = 0.25
-"""The share of the Fisher information that is used. It lies in few directions, so its diagonal
-overstates what the data know of most weights, and needless centring slows the precisions."""
-WIDTH_RANGE = (3.5, 10.0)
-"""Trajectories cross the widest direction, taken to be this many unit steps wide."""
+CENTRING = 0.08
+"""The share of the Fisher information that centres a weight; the rest becomes mass. Information
+lies in few directions, so its diagonal overstates what the data know of most weights, and
+needless centring slows the precisions."""
+LENGTH_RANGE = (2.5, 16.0)
+"""The shortest trajectory decorrelates a standard normal."""
 
 
 def warm_up(kernel: Kernel, n_iterations: int) -> None:
@@ -53,12 +54,15 @@ class _Moments:
         hierarchy = self._kernel.hierarchy
         model, counts = hierarchy.model, hierarchy.tree.counts
         model.probe_information(self._kernel.streams)
-        logs = hierarchy.log_factors.double()
+        gain = torch.ones_like(hierarchy.log_factors[..., :1]) * model.gain()
+        centred = hierarchy.leaf_precisions() + gain * hierarchy.information / hierarchy.mass
         values = {
             "information": hierarchy.leaf_squares(model.gradients) / counts,
-            "log_width²": (hierarchy.leaf_squares(hierarchy.units) / counts).log(),
-            "log_factor": logs,
-            "log_factor²": logs**2,
+            "looseness²": (gain / centred).double() ** 2,
+            "position": hierarchy.position,
+            "position²": hierarchy.position**2,
+            "log_factor": hierarchy.log_factors,
+            "log_factor²": hierarchy.log_factors.double() ** 2,
             "slope²": hierarchy.factor_slopes() ** 2,
         }
         self._n += 1
@@ -66,14 +70,17 @@ class _Moments:
             self._sums[name] = self._sums.get(name, 0) + value.double().mean(1, keepdim=True)
 
     def tune(self) -> None:
-        hierarchy = self._kernel.hierarchy
-        tree, dtype = hierarchy.tree, hierarchy.position.dtype
+        hierarchy, tree = self._kernel.hierarchy, self._kernel.hierarchy.tree
         mean = {name: total / self._n for name, total in self._sums.items()}
         # A factor's scale lies between its conditional and its marginal standard deviation.
         conditional = mean["slope²"].clamp(min=tree.half_alphas).rsqrt()
         marginal = (mean["log_factor²"] - mean["log_factor"] ** 2).clamp(min=conditional**2).sqrt()
-        hierarchy.factor_scales = (conditional**0.75 * marginal**0.25 * tree.free).to(dtype)
-        hierarchy.information = (CENTRING * mean["information"]).to(dtype)
-        widest = (mean["log_width²"].amax(dim=(1, 2)) / 2).exp()
-        self._kernel.length = torch.pi / 2 * widest.clamp(*WIDTH_RANGE)
+        hierarchy.factor_scales.copy_(conditional**0.4 * marginal**0.6 * tree.free)
+        # A root mean square leans towards the large sigmas, at which a weight is stiffest.
+        mass = 1 + (1 - CENTRING) * mean["information"] * mean["looseness²"].sqrt()
+        hierarchy.mass.copy_(mass)
+        hierarchy.information.copy_(CENTRING * mean["information"] * mass)
+        # Crossing the widest coordinate whole would waste steps on all the others.
+        widest = (mean["position²"] - mean["position"] ** 2).amax(dim=(1, 2)).clamp(min=0).sqrt()
+        self._kernel.length = (1.25 * widest.sqrt()).clamp(*LENGTH_RANGE)
         hierarchy.enter()

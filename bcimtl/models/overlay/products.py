@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bcimtl.models.overlay.layout import Slab
+from bcimtl.models.overlay.matmul import multiply
 
 LONG = 128
 """Over more trials than this, BLAS finds a gradient's transpose faster than the gradient."""
@@ -117,12 +118,12 @@ class Product:
         flat = self._flat_slopes if self._merged else slopes.reshape(self._flat_out.shape)
         if self._trained:
             left, right = (self._sources, flat) if self._long else (flat, self._sources)
-            torch.bmm(left, right.mT, out=self._flat_gradient)
+            multiply(left, right.mT, self._flat_gradient)
             for view in self._views:
                 view.collect(self._gradient)
         if unit_slopes is not None:
-            multiply = torch.mul if flat.shape[1] == 1 else torch.bmm
-            multiply(self._to_units, flat, out=unit_slopes.flatten(0, 2))
+            spread = torch.mul if flat.shape[1] == 1 else torch.bmm
+            spread(self._to_units, flat, out=unit_slopes.flatten(0, 2))
 
     def _multiply(self) -> None:
         first, *others = [view.by_tile() for view in self._views]
@@ -133,4 +134,4 @@ class Product:
             self._sum.copy_(first)
         for other in others[1:]:
             self._sum.add_(other)
-        self._flat_out.baddbmm_(self._matrices, self._sources, beta=0, alpha=self._gain)
+        multiply(self._matrices, self._sources, self._flat_out, self._gain)

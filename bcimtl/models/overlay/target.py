@@ -69,7 +69,7 @@ class Target:
         """Draw everything that is sampled from its prior, with log factors up to `within`."""
         n_fits, n_chains, _ = self.hierarchy.position.shape
         factors = self.hierarchy.tree.draw_prior(n_fits, n_chains, streams)
-        self.hierarchy.log_factors = factors.clamp_(-within, within)
+        self.hierarchy.log_factors.copy_(factors.clamp_(-within, within))
         self.hierarchy.draw_weights(streams)
         if isinstance(self.likelihood, Gaussian):
             self.likelihood.set_noise(self.likelihood.tree.draw_prior(n_fits, n_chains, streams))

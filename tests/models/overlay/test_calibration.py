@@ -124,6 +124,7 @@ def test_alternating_data_and_sampler_keeps_the_prior(make_target, task, fault):
     target, *_, streams = make_target(model, X, SUBJECTS % 2, SUBJECTS, GROUPS[SUBJECTS])
     target.draw_prior(streams)
     target.hierarchy.information += 1
+    target.hierarchy.mass += 0.3
     target.hierarchy.factor_scales *= 5
     kernel = Kernel(target.hierarchy, streams, max_steps=3)
     kernel.step_size[:], kernel.length[:] = 0.9, 3  # large errors, for the accept step to correct

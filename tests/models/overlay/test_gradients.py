@@ -69,7 +69,7 @@ def plain_log_density(target, layout, trials, targets, position, chain):
 
     precision = (tree.log_base[0] + log_factors[tree._paths].sum(0)).exp()
     gain = torch.as_tensor(target.gain()).expand(1, 2, 1)[0, chain]
-    scale = (precision + hierarchy.information[0, 0] * gain).rsqrt()
+    scale = (hierarchy.mass[0, 0] * precision + hierarchy.information[0, 0] * gain).rsqrt()
     sizes = [rows * columns for rows, columns in hierarchy._grids]
     matrices = []
     for u, s, p, w in zip(
@@ -91,7 +91,8 @@ def plain_log_density(target, layout, trials, targets, position, chain):
 
 def check_against_autograd(target, layout, trials, targets, streams):
     hierarchy = target.hierarchy
-    hierarchy.information = 5 * streams.uniform(1, hierarchy.tree.n_leaves)
+    hierarchy.information += 5 * streams.uniform(1, hierarchy.tree.n_leaves)
+    hierarchy.mass += 2 * streams.uniform(1, hierarchy.tree.n_leaves)
     hierarchy.enter()
     values = []
     for _ in range(2):
