@@ -9,6 +9,7 @@ from bcimtl.data.moabb_sets import load_moabb
 from bcimtl.data.osman import load_osman
 from bcimtl.data.physionet import load_physionet
 from bcimtl.data.simulation import Simulation, simulate_cohort
+from bcimtl.data.speller import SpellerSimulation
 from bcimtl.data.subject_table import SubjectTable
 from bcimtl.data.trials import Signals, Trials
 
@@ -18,6 +19,7 @@ __all__ = [
     "FeatureTable",
     "Signals",
     "Simulation",
+    "SpellerSimulation",
     "SubjectTable",
     "Trials",
     "load_bids",

@@ -10,6 +10,7 @@ from bcimtl.data.tables import read_table
 from bcimtl.errors import InputError, within
 
 _EXTENSIONS = (".vhdr", ".edf", ".bdf", ".set", ".fif", ".EDF", ".BDF")
+_TYPES = {"eeg": "eeg", "trig": "stim", "emg": "emg", "eog": "eog", "heog": "eog", "veog": "eog"}
 
 
 def is_root(folder: Path) -> bool:
@@ -63,6 +64,6 @@ def apply_channel_table(path: Path, info: mne.Info) -> None:
             bad = names[table.text(status).map(folded) == "bad"]
             info["bads"] = list(dict.fromkeys([*info["bads"], *bad]))
         if kind := table.find("type"):
-            kinds = table.text(kind).map(folded).map({"eeg": "eeg", "trig": "stim"}).fillna("misc")
+            kinds = table.text(kind).map(folded).map(_TYPES).fillna("misc")
             types = dict(zip(names, kinds, strict=True))
             info.set_channel_types(types, on_unit_change="ignore", verbose="error")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import mne
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bcimtl.data.companions import files_behind
 from bcimtl.data.epoching import Epoching
 from bcimtl.data.events import EventMap, choose_map
 from bcimtl.data.layout import Layout, common_layout
@@ -65,6 +67,20 @@ class Cohort:
             return (
                 load(treatment) if isinstance(load, RecordingLoader) else treat(load(), treatment)
             )
+
+    def recipe(self, subject: str) -> tuple[object, list[Path]] | None:
+        """The settings and files that decide a subject's trials; None if they are not on disk."""
+        load = self._loaders[subject]
+        if not isinstance(load, RecordingLoader) or not load.on_disk:
+            return None
+        with within(f"Subject {subject}"):
+            recordings = list(load.each())
+            files = [file for each in recordings if each.path for file in files_behind(each.path)]
+        return (recordings, load.epoching, self._treatments[subject]), files
+
+    def with_artefact_channels(self) -> Self:
+        """With each subject's unused frontal, EOG and EMG channels as their trials' `extra`."""
+        return self._treated(lambda subject: {"artefacts": True})
 
     def agreed(self, layouts: Sequence[Layout] | None = None) -> Self:
         """The cohort with one set of channels, rate and reference; itself, if it has them.
@@ -134,6 +150,8 @@ class Cohort:
         sfreq: float,
         runs: ArrayLike = "1",
         sessions: ArrayLike = "1",
+        selections: ArrayLike | None = None,
+        stimuli: ArrayLike | None = None,
         ch_names: Sequence[str] | None = None,
         tmin: float = 0.0,
         covariates: pd.DataFrame | None = None,
@@ -141,13 +159,16 @@ class Cohort:
     ) -> Self:
         """From epochs X (n_trials, n_channels, n_times), in the order of recording.
 
-        `y`, `subjects`, `runs` and `sessions` hold one value a trial. An array does not tell
-        where its epochs lay in time, so overlapping epochs must share a run.
+        `y`, `subjects`, `runs`, `sessions`, and a speller's `selections` and `stimuli` hold one
+        value a trial. An array does not tell where its epochs lay in time, so overlapping epochs
+        must share a run.
         """
         data = np.asarray(X)
         check_epoch_shape(data)
         ids = text_per_trial(subjects, "subject", len(data))
-        table = trial_table(len(data), y, runs=runs, sessions=sessions)
+        table = trial_table(
+            len(data), y, runs=runs, sessions=sessions, selections=selections, stimuli=stimuli
+        )
         table["recording"] = table["session"] + "/" + table["run"]
         names = [f"ch{i + 1}" for i in range(data.shape[1])] if ch_names is None else list(ch_names)
 
@@ -172,8 +193,9 @@ class Cohort:
         """From each subject's `mne.Epochs`, or a list with one for each separate recording.
 
         Labels are the event names. Each item of a list is a run, unless the metadata has a `run`
-        column; a `session` column is used too. `filter_reach` is how far (s) your filters look
-        to each side; by default, as far as MNE's default FIR for the passband in `info`.
+        column; `session`, `selection` and `stimulus` columns are used too. `filter_reach` is how
+        far (s) your filters look to each side; by default, as far as MNE's default FIR for the
+        passband in `info`.
         """
 
         def load(runs: Any) -> Trials:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Self
+from typing import Any, Self
 
 import mne
 import numpy as np
@@ -14,6 +14,7 @@ from bcimtl.data.epoching import Epoching
 from bcimtl.data.events import is_bad, is_pause, need_events
 from bcimtl.data.recording import StoredEpochs
 from bcimtl.data.temporal import Filtering
+from bcimtl.data.trials import DETAILS, SPELLER_COLUMNS
 from bcimtl.errors import InputError, listing
 
 Labels = Mapping[str, str] | str | None
@@ -28,7 +29,7 @@ class Cut:
     labels: NDArray  # (n_trials,)
     onsets: NDArray  # (n_trials,) seconds, NaN if unknown
     reach: float
-    runs: NDArray | None = None
+    details: Mapping[str, NDArray] = field(default_factory=dict)  # keywords of `trial_table`
     dropped: Mapping[str, int] = field(default_factory=dict)
 
     def without(self, unwanted: NDArray[np.bool_], cause: str) -> Self:
@@ -40,7 +41,7 @@ class Cut:
             data=self.data[~unwanted],
             labels=self.labels[~unwanted],
             onsets=self.onsets[~unwanted],
-            runs=None if self.runs is None else self.runs[~unwanted],
+            details={name: values[~unwanted] for name, values in self.details.items()},
             dropped=Counter(self.dropped) + Counter({cause: int(unwanted.sum())}),
         )
 
@@ -63,12 +64,13 @@ def cut_continuous(
         first, last = 0, _samples_in_length(epoching, raw.duration, sfreq) - 1
         times = _back_to_back(stretches / recorded, last + 1, sfreq)
         classes = np.full(len(times), labels)
+        details = {}
     else:
         if epoching.tmax is None:
             raise InputError("Labels come from events, so set tmin and tmax, and not length.")
         first, last = round(epoching.tmin * sfreq), round(epoching.tmax * sfreq)
-        times, classes = _event_times(names, starts, labels, recorded)
-        times = times + delay
+        mapped, classes = _mapped_events(names, starts, labels, recorded)
+        times, details = starts[mapped] + delay, _speller_ids(raw.annotations.extras, mapped)
 
     data = np.empty((len(times), len(samples), last - first + 1))
     onsets = np.full(len(times), np.nan)
@@ -81,7 +83,7 @@ def cut_continuous(
             for trial in inside:
                 data[trial] = stretch[:, origins[trial] + first : origins[trial] + last + 1]
             onsets[inside] = start / recorded + origins[inside] / sfreq
-    cut = Cut(data, first / sfreq, classes, onsets, filtering.reach)
+    cut = Cut(data, first / sfreq, classes, onsets, filtering.reach, details)
     cut = cut.without(np.isnan(onsets), "outside the recording or across a pause")
     bad = spans[[is_bad(name) and not is_pause(name) for name in names]]
     begin, end = cut.onsets[:, None] + first / sfreq, cut.onsets[:, None] + (last + 1) / sfreq
@@ -112,9 +114,9 @@ def trim_stored(
             f"tmin and tmax must lie within the stored epochs, {tmin:g} to "
             f"{tmin + (data.shape[2] - 1) / sfreq:g} s."
         )
-    runs = None if stored.runs is None else np.array(stored.runs)
+    details = {name: np.array(values, dtype=object) for name, values in stored.details.items()}
     data = data[..., first : last + 1]
-    cut = Cut(data, tmin + first / sfreq, classes, stored.onsets + delay, reach, runs)
+    cut = Cut(data, tmin + first / sfreq, classes, stored.onsets + delay, reach, details)
     return cut.without(classes == "", "of other events")
 
 
@@ -165,10 +167,10 @@ def _back_to_back(stretches: NDArray, n_samples: int, sfreq: float) -> NDArray:
     return np.concatenate([[], *times])
 
 
-def _event_times(
+def _mapped_events(
     names: Sequence[str], starts: NDArray, labels: Mapping[str, str] | None, sfreq: float
-) -> tuple[NDArray, NDArray]:
-    """The times and classes of the mapped events."""
+) -> tuple[list[bool], NDArray]:
+    """Which events are mapped, and the classes of those."""
     if labels is None:
         found = f"its events are {listing(sorted(set(names)))}" if names else "it has no events"
         raise InputError(
@@ -180,4 +182,13 @@ def _event_times(
     times, classes = starts[mapped], np.array([labels[matches[n]] for n in compress(names, mapped)])
     if (repeated := np.diff(np.round(times * sfreq)) == 0).any():
         raise InputError(f"Two events fall on the same sample, at {times[repeated.argmax()]:g} s.")
-    return times, classes
+    return mapped, classes
+
+
+def _speller_ids(extras: Sequence[Mapping[str, Any]], mapped: list[bool]) -> dict[str, NDArray]:
+    own = list(compress(extras, mapped))
+    return {
+        DETAILS[name]: np.array([each.get(name) for each in own], dtype=object)
+        for name in SPELLER_COLUMNS
+        if any("selection" in each for each in own) and any(name in each for each in own)
+    }

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from bcimtl.data.formats.native import through_mne
 from bcimtl.data.limits import check_file
+from bcimtl.data.names import id_key
 from bcimtl.data.tables import Table, read_table
+from bcimtl.data.trials import SPELLER_COLUMNS
 from bcimtl.errors import InputError, listing
 
 _ENDING = re.compile(
@@ -44,23 +46,39 @@ def find_event_file(recording: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_event_file(path: Path, raw: mne.io.BaseRaw) -> tuple[NDArray, NDArray, list[str]]:
-    """The onsets (s from the first sample), durations (s) and names of the events."""
-    sfreq = raw.info["sfreq"]
+def read_event_file(
+    path: Path, raw: mne.io.BaseRaw
+) -> tuple[NDArray, NDArray, list[str], list[dict[str, str]] | None]:
+    """The events' onsets (s from the first sample), durations (s), names and speller ids."""
+    sfreq, extras = raw.info["sfreq"], None
     if re.search(r"eve(\.\w+)?$", path.name, re.IGNORECASE):
         check_file(path)
         events, _ = through_mne(lambda: mne.read_events(path, verbose="warning"))
         onsets, names = (events[:, 0] - raw.first_samp) / sfreq, events[:, 2].astype(str).tolist()
         durations = np.zeros(len(onsets))
     else:
-        onsets, durations, names = _from_table(read_table(path, _SECONDS + _SAMPLES), sfreq)
+        table = read_table(path, _SECONDS + _SAMPLES)
+        onsets, durations, names = _from_table(table, sfreq)
+        extras = _speller_ids(table)
     if (late := onsets > raw.duration).any():
         raise InputError(
             f"{late.sum()} of {len(late)} events lie after the recording's end at "
             f"{raw.duration:g} s, the first at {onsets[late].min():g} s. The recording may be "
             "truncated, or the times not in seconds."
         )
-    return onsets, durations, names
+    return onsets, durations, names, extras
+
+
+def _speller_ids(table: Table) -> list[dict[str, str]] | None:
+    if not table.find("selection"):
+        return None
+    rows: list[dict[str, str]] = [{} for _ in table.cells.index]
+    for name in SPELLER_COLUMNS:
+        if column := table.find(name):
+            for row, cell in zip(rows, table.text(column), strict=True):
+                if cell not in ("", "n/a"):
+                    row[name] = id_key(cell)
+    return rows
 
 
 def _from_table(table: Table, sfreq: float) -> tuple[NDArray, NDArray, list[str]]:

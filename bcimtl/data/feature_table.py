@@ -17,7 +17,7 @@ from bcimtl.data.names import folded
 from bcimtl.data.subject_table import SUBJECT_COLUMNS
 from bcimtl.data.tables import Table, read_table
 from bcimtl.data.tables.dialect import column_key
-from bcimtl.data.trials import trial_table
+from bcimtl.data.trials import SPELLER_COLUMNS, trial_table
 from bcimtl.errors import InputError, Problems, listing, within
 from bcimtl.settings import AnyCase, Names, Settings
 
@@ -69,7 +69,7 @@ class FeatureTable:
         roles = Columns(**columns)
         subject = [roles.subject] if roles.subject else SUBJECT_COLUMNS
         target = [roles.target] if roles.target else _TARGET_COLUMNS
-        text = [*subject, *target, roles.run or "run", roles.session or "session"]
+        text = [*subject, *target, roles.run or "run", roles.session or "session", *SPELLER_COLUMNS]
         with within(path):
             return cls._from_table(read_table(Path(path), subject, text), roles)
 
@@ -105,7 +105,9 @@ class FeatureTable:
         run = table.need(roles.run) if roles.run else table.find("run")
         session = table.need(roles.session) if roles.session else table.find("session")
         splits = [table.need(name) for name in roles.splits]
-        taken = [subject, target, run, session, *splits, *map(table.need, roles.ignore)]
+        speller = {name: table.find(name) for name in SPELLER_COLUMNS if table.find("selection")}
+        taken = [subject, target, run, session, *splits, *speller.values()]
+        taken += map(table.need, roles.ignore)
         names, notes = _feature_columns(table, roles, taken)
         task = roles.task or _infer_task(table, target)
 
@@ -115,6 +117,9 @@ class FeatureTable:
                 features.append(table.numbers(name))
         with problems.gather():
             trials = _describe_rows(table, task, subject, target, run, session)
+            for name, column in speller.items():
+                if column:
+                    trials[name] = _one_spelling(table.text(column, required=True)).to_numpy()
         problems.raise_any()
         X = np.column_stack(features)
         if n_missing := int(np.isnan(X).sum()):

@@ -99,12 +99,13 @@ def _cohort(
         # Files that hold one class each make up a run together; any other file is one by itself.
         run = fields.get("run", "1" if label is not None else path.name)
         read = partial(read_recording, path, options)
-        recording = Recording(read, name, classes, run, fields.get("session", "1"), fields)
+        session = fields.get("session", "1")
+        recording = Recording(read, name, classes, run, session, fields, path=path)
         by_subject[fields["subject"]].append(recording)
     if lost := sorted(s for s in everyone if find_id(s, by_subject) is None):
         left_out.append(f"Subject {listing(lost)} has no other files, and is not in the study.")
     loaders = {
-        subject: RecordingLoader(_with_distinct_runs(by_subject[subject]), epoching)
+        subject: RecordingLoader(_with_distinct_runs(by_subject[subject]), epoching, on_disk=True)
         for subject in select_subjects(subjects, by_subject)
     }
     return Cohort(loaders, notes=[*notes, *left_out])

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import mne
 import numpy as np
 from numpy.typing import NDArray
 
+from bcimtl.data.artefacts import unused_artefact_channels
 from bcimtl.data.channels import mirrored
 from bcimtl.data.cutting import Cut, cut_continuous, trim_stored
 from bcimtl.data.duplicates import Fingerprint
@@ -15,7 +18,7 @@ from bcimtl.data.layout import Layout, common_layout
 from bcimtl.data.recording import Recording, StoredEpochs, samples_of
 from bcimtl.data.spatial import ChannelMap
 from bcimtl.data.temporal import Filtering
-from bcimtl.data.trials import Trials, join_trials, trial_table
+from bcimtl.data.trials import Signals, Trials, join_trials, trial_table
 from bcimtl.errors import InputError, Problems, listing, suggest
 
 _DECADES_OF_A_UNIT = 2.5  # amplitudes that differ by more are in different units
@@ -30,6 +33,7 @@ class Treatment:
     delay: float = 0.0  # seconds, on top of the epoching's
     event_maps: Sequence[EventMap] = ()  # with conditions on recordings only
     mapped_only: bool = False  # whether to leave out recordings that have no classes
+    artefacts: bool = False  # whether to cut the unused eye and muscle channels too
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class RecordingLoader:
 
     recordings: Sequence[Recording] | Callable[[], Iterable[Recording]]
     epoching: Epoching
+    on_disk: bool = False  # whether every recording has a `path`
+
+    def each(self) -> Iterable[Recording]:
+        """The recordings, in their order."""
+        return self.recordings() if callable(self.recordings) else self.recordings
 
     def __call__(self, treatment: Treatment | None = None) -> Trials:
         treatment = treatment or Treatment()
@@ -52,7 +61,7 @@ class RecordingLoader:
         parts, unmapped, problems = [], [], Problems()
         wanted: dict[str, str] = {}
         present: set[str] = set()
-        for recording in self.recordings() if callable(self.recordings) else self.recordings:
+        for recording in self.each():
             with problems.gather(recording.name):
                 if chosen := choose_map(treatment.event_maps, recording.all_fields):
                     recording = replace(recording, labels=chosen)
@@ -93,6 +102,9 @@ def treat(trials: Trials, treatment: Treatment) -> Trials:
             notes.append(f"{n_lost} channels were left out, as other subjects lack them.")
         filtering = Filtering(trials.sfreq, layout.sfreq)
         trials = replace(picked, data=filtering.apply(picked.data), sfreq=layout.sfreq)
+        if extra := trials.extra:
+            resampled = replace(extra, data=filtering.apply(extra.data), sfreq=layout.sfreq)
+            trials = replace(trials, extra=resampled)
         notes += filtering.notes
     return replace(trials, notes=tuple(notes)) if notes != list(trials.notes) else trials
 
@@ -107,7 +119,8 @@ def _in_one_unit(parts: list[Trials]) -> list[Trials]:
             factor = 1000.0 ** round(decades / 3)
             name = part.table["recording"].iloc[0]
             note = f"{name} was multiplied by {factor:g}, to match the first recording's unit."
-            part = replace(part, data=factor * part.data, notes=(*part.notes, note))
+            extra = part.extra and replace(part.extra, data=factor * part.extra.data)
+            part = replace(part, data=factor * part.data, extra=extra, notes=(*part.notes, note))
         scaled.append(part)
     return scaled
 
@@ -132,35 +145,52 @@ def _epoch(
     filtering = Filtering(info["sfreq"], sfreq, epoching.l_freq, epoching.h_freq)
     delay = epoching.delay + treatment.delay
     settings = recording.labels, epoching, filtering, recording.delay + delay
+    unused = _unused_artefacts(samples, info, channels.ch_names, treatment)
+    rows, n_channels = list(unused.values()), len(channels.ch_names)
     if isinstance(signal, StoredEpochs):
-        picked = signal.data[:, channels.picks].astype(float, copy=False)
-        cut, events = trim_stored(signal, channels.apply(picked), *settings), signal.events or ()
+        picked = channels.apply(signal.data[:, channels.picks].astype(float, copy=False))
+        picked = np.concatenate([picked, signal.data[:, rows]], axis=1)
+        cut, events = trim_stored(signal, picked, *settings), signal.events or ()
     else:
         picked = samples[channels.picks].astype(float, copy=False)
         _refuse_gaps(picked, [info["ch_names"][i] for i in channels.picks], info["sfreq"])
-        cut = cut_continuous(signal, channels.apply(picked), *settings)
+        cut = cut_continuous(signal, np.vstack([channels.apply(picked), samples[rows]]), *settings)
         events = signal.annotations.description
     if epoching.reject:
-        too_large = np.ptp(cut.data, axis=2).max(axis=1) > epoching.reject * 1e-6
+        too_large = np.ptp(cut.data[:, :n_channels], axis=2).max(axis=1) > epoching.reject * 1e-6
         cut = cut.without(too_large, f"above {epoching.reject:g} µV")
 
     notes = [*remarks, *channels.notes, *filtering.notes, *_losses(recording.name, cut)]
     notes += [f"Events were moved by {delay:+g} s, for the trigger delay."] if delay else []
     # Epochs that were saved class by class may overlap those of the other files.
     is_one_class_of_a_run = isinstance(signal, StoredEpochs) and isinstance(recording.labels, str)
+    details: dict[str, Any] = {"runs": recording.run, "sessions": recording.session, **cut.details}
+    if "session" in recording.fields:
+        details["sessions"] = recording.session
     table = trial_table(
         len(cut.data),
         cut.labels,
-        runs=recording.run if cut.runs is None else cut.runs,
-        sessions=recording.session,
         recordings=recording.name,
         timelines=f"{recording.session}/{recording.run}" if is_one_class_of_a_run else None,
         start=cut.onsets + cut.tmin - cut.reach,
         stop=cut.onsets + cut.tmin + (cut.data.shape[2] - 1) / sfreq + cut.reach,
+        **details,
     )
     fingerprints = {recording.name: Fingerprint.of(samples, info)}
-    axes = sfreq, channels.ch_names, cut.tmin
-    return Trials(cut.data, *axes, table, tuple(notes), channels.reference, fingerprints), events
+    data, rest = np.split(cut.data, [n_channels], axis=1)
+    extra = Signals(rest, sfreq, list(unused), cut.tmin) if unused else None
+    described = table, tuple(notes), channels.reference, fingerprints, extra
+    return Trials(data, sfreq, channels.ch_names, cut.tmin, *described), events
+
+
+def _unused_artefacts(
+    samples: NDArray, info: mne.Info, used: Sequence[str], treatment: Treatment
+) -> dict[str, int]:
+    if not treatment.artefacts:
+        return {}
+    names = mirrored(info["ch_names"]) if treatment.mirror else info["ch_names"]
+    unused = unused_artefact_channels(info, names, used)
+    return {name: row for name, row in unused.items() if 0 < np.ptp(samples[row]) < np.inf}
 
 
 def _refuse_gaps(samples: NDArray, names: list[str], sfreq: float) -> None:

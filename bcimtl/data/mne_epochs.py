@@ -1,14 +1,17 @@
 """Trials from `mne.Epochs` that a user has prepared."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import mne
 import numpy as np
 
+from bcimtl.data.artefacts import unused_artefact_channels
 from bcimtl.data.channels import pick_channels
 from bcimtl.data.epoching import filter_reach
 from bcimtl.data.recording import StoredEpochs
-from bcimtl.data.trials import Signals, Trials, trial_table
+from bcimtl.data.trials import DETAILS, Signals, Trials, trial_table
 
 
 def signals_of(epochs: mne.BaseEpochs, channels: Sequence[str] | None = None) -> Signals:
@@ -26,17 +29,21 @@ def trials_of(
         epochs = epochs.copy().drop_bad(verbose="error")
     signals, stored = signals_of(epochs, channels), as_stored(epochs)
     reach = stored.reach if reach is None else reach
-    metadata = {} if epochs.metadata is None else epochs.metadata
+    details: dict[str, Any] = {"runs": name, **stored.details}
     table = trial_table(
         len(epochs),
         stored.events or [],
-        runs=stored.runs or name,
-        sessions=metadata.get("session", "1"),
         recordings=name,
         start=stored.onsets + epochs.tmin - reach,
         stop=stored.onsets + epochs.tmax + reach,
+        **details,
     )
-    return Trials(signals.data, signals.sfreq, signals.ch_names, signals.tmin, table)
+    unused = unused_artefact_channels(epochs.info, epochs.ch_names, signals.ch_names)
+    unused = {name: i for name, i in unused.items() if np.isfinite(stored.data[:, i]).all()}
+    extra = None
+    if unused:
+        extra = replace(signals, data=stored.data[:, list(unused.values())], ch_names=list(unused))
+    return Trials(signals.data, signals.sfreq, signals.ch_names, signals.tmin, table, extra=extra)
 
 
 def as_stored(epochs: mne.BaseEpochs) -> StoredEpochs:
@@ -50,6 +57,6 @@ def as_stored(epochs: mne.BaseEpochs) -> StoredEpochs:
         onsets[:] = np.nan  # an EpochsArray without events only numbers its trials
     names = {code: event for event, code in epochs.event_id.items()}
     events = [names[code] for code in epochs.events[:, 2]]
-    has_runs = epochs.metadata is not None and "run" in epochs.metadata
-    runs = epochs.metadata["run"].tolist() if has_runs else None
-    return StoredEpochs(data, epochs.info, epochs.tmin, events, onsets, reach, runs)
+    metadata = {} if epochs.metadata is None else epochs.metadata
+    details = {key: metadata[name].tolist() for name, key in DETAILS.items() if name in metadata}
+    return StoredEpochs(data, epochs.info, epochs.tmin, events, onsets, reach, details)

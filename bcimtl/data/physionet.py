@@ -59,10 +59,11 @@ def load_physionet(
                     f"Run {run} is not in MNE's data folder (MNE_DATASETS_EEGBCI_PATH) and could "
                     f"not be downloaded: {error}"
                 ) from error
-            yield Recording(partial(read_native, file), file.name, _EVENTS[run], run=str(run))
+            read = partial(read_native, file)
+            yield Recording(read, file.name, _EVENTS[run], run=str(run), path=file)
 
     notes = ["PhysioNet's subject 89 is reported to be mislabelled."] if 89 in subjects else []
-    loaders = {s: RecordingLoader(partial(recordings, s), epoching) for s in subjects}
+    loaders = {s: RecordingLoader(partial(recordings, s), epoching, on_disk=True) for s in subjects}
     return Cohort(loaders, notes=notes)
 
 

@@ -74,10 +74,10 @@ def _gather_events(raw: mne.io.BaseRaw, path: Path) -> None:
     """An events file replaces the recording's own events; else triggers join its annotations."""
     if beside := find_event_file(path) or bids.find_sidecar(path.absolute(), "events"):
         with within(beside.name):
-            onsets, durations, names = read_event_file(beside, raw)
+            events = read_event_file(beside, raw)
         own = raw.annotations.description
         raw.annotations.delete([not (is_bad(name) or is_pause(name)) for name in own])
-        _annotate(raw, onsets, durations, names)
+        _annotate(raw, *events)
         return
     annotated = set(map(event_key, raw.annotations.description))
     for codes in _trigger_channels(raw):
@@ -102,7 +102,13 @@ def _trigger_channels(raw: mne.io.BaseRaw) -> Iterator[NDArray[np.int64]]:
             yield np.round(values * (1e6 if in_volts else 1)).astype(np.int64) & _TRIGGER_BITS
 
 
-def _annotate(raw: mne.io.BaseRaw, onsets: NDArray, durations: NDArray, names: list[str]) -> None:
+def _annotate(
+    raw: mne.io.BaseRaw,
+    onsets: NDArray,
+    durations: NDArray,
+    names: list[str],
+    extras: list[dict[str, str]] | None = None,
+) -> None:
     """Add annotations whose onsets count from the first sample."""
     if names:
-        raw.annotations.append(onsets + raw.first_time, durations, names)
+        raw.annotations.append(onsets + raw.first_time, durations, names, extras=extras)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import mne
@@ -18,7 +19,7 @@ class StoredEpochs:
     events: Sequence[str] | None  # each epoch's event, if the file says
     onsets: NDArray  # (n_trials,) the events' times in the original recording, NaN if unknown
     reach: float = 0.0  # seconds that the filters applied so far look to each side
-    runs: Sequence[str] | None = None
+    details: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for `trial_table`
 
 
 class Contents(NamedTuple):
@@ -40,6 +41,7 @@ class Recording:
     session: str = "1"
     fields: Mapping[str, str] = field(default_factory=dict)  # more that event maps can go by
     delay: float = 0.0  # seconds from each annotation to time zero
+    path: Path | None = None  # if it is read from a file
 
     @property
     def all_fields(self) -> dict[str, str]:

@@ -68,8 +68,8 @@ class Simulation(Settings):
         n_times = round((onsets[-1] + self.duration + _PAUSE) * self.sfreq)
         freqs = np.fft.rfftfreq(n_times, 1 / self.sfreq)
         peak = np.exp(-(((freqs - self.frequency(subject)) / (2 * _BANDWIDTH)) ** 2))
-        rhythms = _RHYTHM_AMPLITUDE * _noise(rng, peak, self.n_classes, n_times)
-        background = _noise(rng, freqs.clip(min=1) ** -0.5, 2 * self.n_channels, n_times)
+        rhythms = _RHYTHM_AMPLITUDE * shaped_noise(rng, peak, self.n_classes, n_times)
+        background = shaped_noise(rng, freqs.clip(min=1) ** -0.5, 2 * self.n_channels, n_times)
         for onset, code in zip(onsets, codes, strict=True):
             start, stop = round(onset * self.sfreq), round((onset + self.duration) * self.sfreq)
             rhythms[code, start:stop] *= 1 - self.effect
@@ -102,7 +102,9 @@ def simulate_cohort(**settings: Any) -> Cohort:
     return Simulation(**settings).cohort()
 
 
-def _noise(rng: np.random.Generator, amplitude: NDArray, n_sources: int, n_times: int) -> NDArray:
+def shaped_noise(
+    rng: np.random.Generator, amplitude: NDArray, n_sources: int, n_times: int
+) -> NDArray:
     """Gaussian sources (n_sources, n_times) of unit variance with this amplitude spectrum."""
     white = np.fft.rfft(rng.standard_normal((n_sources, n_times)))
     return np.fft.irfft(white * amplitude / np.sqrt(np.mean(amplitude**2)), n_times)

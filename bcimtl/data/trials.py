@@ -13,6 +13,10 @@ from bcimtl.data.duplicates import Fingerprint
 from bcimtl.data.layout import Layout
 from bcimtl.errors import InputError, listing
 
+DETAILS = {"run": "runs", "session": "sessions", "selection": "selections", "stimulus": "stimuli"}
+"""What a file's columns may say of each trial, and the keywords of `trial_table` for them."""
+SPELLER_COLUMNS = ("selection", "stimulus")
+
 
 @dataclass(frozen=True, eq=False)
 class Signals:
@@ -87,6 +91,7 @@ class Trials(Signals):
     notes: tuple[str, ...] = ()  # what was left out or changed on the way, for the report
     reference: str = ""  # as in `Layout`
     fingerprints: Mapping[str, Fingerprint | None] = field(default_factory=dict)  # by recording
+    extra: Signals | None = None  # eye and muscle channels that are not among `ch_names`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -111,15 +116,22 @@ def trial_table(
     timelines: ArrayLike | None = None,
     start: ArrayLike = np.nan,
     stop: ArrayLike = np.nan,
+    selections: ArrayLike | None = None,
+    stimuli: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """One row a trial: `label`, `session`, `run` and `recording` as text, `start` and `stop`.
 
     Runs nest in sessions. A recording is one continuous signal; `start` and `stop` (seconds, NaN
     if unknown) bound the part of it that an epoch was computed from, the filters' reach included.
-    Times can be compared within a `timeline`, by default the recording.
+    Times can be compared within a `timeline`, by default the recording. A speller's trials also
+    have a `selection`, which nests in its run, and the `stimulus` that was shown.
     """
     named = {"label": labels, "session": sessions, "run": runs, "recording": recordings}
     named["timeline"] = recordings if timelines is None else timelines
+    if selections is not None:
+        named["selection"] = selections
+    if stimuli is not None:
+        named["stimulus"] = stimuli
     columns = {name: text_per_trial(values, name, n_trials) for name, values in named.items()}
     return pd.DataFrame({**columns, "start": start, "stop": stop})
 
@@ -151,10 +163,22 @@ def join_trials(parts: Sequence[Trials]) -> Trials:
             arrays.append(part.like(first).data)
         except InputError as error:
             raise InputError(f"Recording {part.table['recording'].iloc[0]}: {error}") from None
+    if len({tuple(part.table) for part in parts}) > 1:
+        raise InputError("Only some recordings give each trial's selection and stimulus.")
     return replace(
         first,
+        extra=_joined_extras([part.extra for part in parts if part.extra], len(parts)),
         data=np.concatenate(arrays),
         table=pd.concat([part.table for part in parts], ignore_index=True),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         fingerprints={name: each for part in parts for name, each in part.fingerprints.items()},
     )
+
+
+def _joined_extras(extras: list[Signals], n_parts: int) -> Signals | None:
+    """The channels that every recording has."""
+    if len(extras) < n_parts:
+        return None
+    names = [name for name in extras[0].ch_names if all(name in each.ch_names for each in extras)]
+    data = np.concatenate([e.data[:, list(map(list(e.ch_names).index, names))] for e in extras])
+    return replace(extras[0], data=data, ch_names=names) if names else None

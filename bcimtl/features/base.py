@@ -38,6 +38,8 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     """The scaling that suits these features, as the models' setting of that name."""
     caution: ClassVar[str | None] = None
     """What a reader of the results should know about these features."""
+    uses_labels: ClassVar[bool] = False
+    """Whether a subject's reference depends on the labels of their training trials."""
 
     def fit(self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None) -> Self:
         """Learn each subject's reference. Only spatial filters use the labels."""

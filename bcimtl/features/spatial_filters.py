@@ -25,6 +25,7 @@ _RIDGE = 1e-9  # of the mean power; keeps a flat channel or an average reference
 
 class _ClassFilters(EpochFeatures):
     n_filters: int
+    uses_labels = True
 
     def _references(self, reduced: NDArray, rows: Rows, y: ArrayLike | None) -> dict[str, Any]:
         check_order(self.n_filters, "n_filters")

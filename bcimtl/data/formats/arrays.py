@@ -14,6 +14,7 @@ from bcimtl.data.formats.native import through_mne
 from bcimtl.data.formats.options import FileOptions, NotARecording, UnknownRate
 from bcimtl.data.limits import check_dimensions, check_file
 from bcimtl.data.recording import Contents, StoredEpochs
+from bcimtl.data.trials import DETAILS
 from bcimtl.errors import InputError, listing
 
 _AXES = ("trials", "channels", "times")
@@ -23,7 +24,7 @@ _VARIABLES = {
     "sfreq": ("sfreq", "fs", "srate", "fsample", "sampling_rate"),
     "names": ("ch_names", "channels", "channel_names", "chan_names"),
     "tmin": ("tmin",),
-    "runs": ("runs", "run"),
+    **{plural: (plural, name) for name, plural in DETAILS.items()},
 }
 LABELS_ENDING = "_labels.npy"
 
@@ -41,7 +42,7 @@ def read_arrays(path: Path, options: FileOptions) -> Contents:
         error = InputError if cubes else NotARecording
         raise error(f"Expected epochs as one 3-D array, X; the file has {listing(variables)}.")
     cube: Any = found["data"] if _is_cube(found["data"]) else cubes[0]
-    labels, names, runs = (_texts(found[role], role) for role in ("labels", "names", "runs"))
+    labels, names = (_texts(found[role], role) for role in ("labels", "names"))
     names = options.ch_names or names
     data = cube.transpose(_axis_order(cube.shape, labels, names, options))
     check_dimensions(data.shape[1], data.shape[0] * data.shape[2])
@@ -50,10 +51,15 @@ def read_arrays(path: Path, options: FileOptions) -> Contents:
         raise UnknownRate
     names = options.named(names or [f"ch{number}" for number in range(1, data.shape[1] + 1)])
     tmin = _number(found["tmin"], "tmin") if options.tmin is None else options.tmin
-    if runs and len(runs) != len(data):
-        raise InputError(f"There are {len(runs)} runs for {len(data)} trials.")
+    details = {}
+    for role in DETAILS.values():
+        values = _texts(found[role], role) or []
+        if len(values) == len(data):
+            details[role] = values
+        elif len(values) > 1:  # a single value describes the file, which its name does too
+            raise InputError(f"There are {len(values)} {role} for {len(data)} trials.")
     info, onsets = mne.create_info(names, sfreq, "eeg"), np.full(len(data), np.nan)
-    return Contents(StoredEpochs(data.astype(float), info, tmin, labels, onsets, runs=runs))
+    return Contents(StoredEpochs(data.astype(float), info, tmin, labels, onsets, details=details))
 
 
 def _variables(path: Path) -> dict[str, Any]:
