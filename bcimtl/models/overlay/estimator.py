@@ -93,7 +93,7 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         n_chains: int = 4,
         n_warmup: int = 200,
         n_draws: int | None = None,
-        max_draws: int = 2000,
+        max_draws: int = 4000,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.hidden = hidden
