@@ -14,6 +14,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from bcimtl.sampling.devices import replayable
 from bcimtl.sampling.precisions import PrecisionTree
 from bcimtl.sampling.streams import Streams
 
@@ -74,6 +75,7 @@ class Hierarchy:
         self._scales = _split(self._scale, grids)
         self._prior_shares = _split(self._prior_share, grids)
         self._works = _split(self._work, grids)
+        self._replay = replayable(self._differentiate, self.position.device)
 
     def draw_weights(self, streams: Streams) -> None:
         """Draw the weights from their prior, given the factors."""
@@ -105,7 +107,11 @@ class Hierarchy:
             torch.mul(units, scale, out=weights)
 
     def differentiate(self) -> None:
-        """Fill `gradient` at `position`.
+        """Fill `gradient` at `position`."""
+        self._replay()
+
+    def _differentiate(self) -> None:
+        """Reads and writes the same tensors on every call.
 
         With s = (mτ + c)^-½ and r = τ s², the log density is L(s u) − r u²/2 + log(r)/2 for each
         weight. Its derivative in u is g = s L′ − r u, and in log τ, (1 − r m − r u (m g + u))/2.

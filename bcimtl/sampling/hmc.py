@@ -36,7 +36,7 @@ def transition(
 ) -> Transition:
     """Move `density.position`, whose gradient must be current.
 
-    `step_sizes` is (n_fits, n_chains) and below π; `n_steps` is (n_fits,).
+    `step_sizes` is (n_fits, n_chains) and below π; `n_steps` is (n_fits,), on the CPU.
     """
     start = density.position.clone()
     momentum = streams.normal(*start.shape[1:])
@@ -63,7 +63,7 @@ def leapfrog(density: Density, momentum: Tensor, step_sizes: Tensor, n_steps: Te
     normal. Coordinates that the data hardly touch then add no energy error, however many they are.
     """
     moving = torch.arange(int(n_steps.max()) + 1)[:, None] < n_steps
-    angles = (moving[..., None] * step_sizes)[..., None].to(momentum.dtype)
+    angles = (moving.to(momentum.device)[..., None] * step_sizes)[..., None].to(momentum.dtype)
     half_kicks = (angles / 2).tan()
     momentum.addcmul_(half_kicks[0], density.gradient)
     for drift, kick in zip(angles[:-1].sin(), half_kicks[:-1] + half_kicks[1:], strict=True):

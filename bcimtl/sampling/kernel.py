@@ -11,7 +11,8 @@ from bcimtl.sampling.streams import Streams
 class Kernel:
     """A batch of chains, with a step size and a mean trajectory length for each fit.
 
-    After each `step`, the model holds the new draw and its outputs.
+    After each `step`, the model holds the new draw and its outputs. What steers the loops
+    stays on the CPU, so that a trajectory never waits for a GPU.
     """
 
     def __init__(self, hierarchy: Hierarchy, streams: Streams, max_steps: int) -> None:
@@ -34,9 +35,8 @@ class Kernel:
         n_steps = torch.where(self.running, (stretch * longest).ceil().long(), 1)
         # An occasional small step frees a chain from a region stiffer than warm-up saw.
         shrink = self.streams.uniform(self.hierarchy.position.shape[1]).sqrt()
-        result = hmc.transition(
-            self.hierarchy, self.step_size[:, None] * shrink, n_steps, self.streams
-        )
+        step_sizes = self.step_size.to(shrink.device)[:, None] * shrink
+        result = hmc.transition(self.hierarchy, step_sizes, n_steps, self.streams)
         self.hierarchy.leave()
         self.hierarchy.gibbs(self.streams)
         self.hierarchy.enter()

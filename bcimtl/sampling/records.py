@@ -5,6 +5,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
+def to_array(values: Tensor) -> NDArray:
+    """A copy that the sampler will not overwrite."""
+    return values.to("cpu", copy=True).numpy()
+
+
 class Trace:
     """Every draw of a tensor (n_fits, n_chains, ...)."""
 
@@ -13,7 +18,7 @@ class Trace:
 
     def add(self, values: Tensor) -> None:
         """Record one draw."""
-        self._draws.append(values.numpy().copy())
+        self._draws.append(to_array(values))
 
     def of(self, fit: int) -> NDArray:
         """One fit's draws so far, (n_chains, n_draws, ...)."""
@@ -36,7 +41,7 @@ class ThinnedSample:
             del self._draws[1::2]
             self._spacing *= 2
         if self._n_seen % self._spacing == 0:
-            self._draws.append({name: value.numpy().copy() for name, value in tensors.items()})
+            self._draws.append({name: to_array(value) for name, value in tensors.items()})
         self._n_seen += 1
 
     def of(self, fit: int) -> dict[str, NDArray]:

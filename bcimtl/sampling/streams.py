@@ -10,26 +10,28 @@ from torch import Tensor
 class Streams:
     """Random tensors of shape (n_fits, *shape), whose row i comes from seed i alone."""
 
-    def __init__(self, seeds: Sequence[np.random.SeedSequence], dtype: torch.dtype) -> None:
+    def __init__(
+        self, seeds: Sequence[np.random.SeedSequence], dtype: torch.dtype, device: str = "cpu"
+    ) -> None:
         self._generators = [np.random.default_rng(seed) for seed in seeds]
-        self.dtype = dtype
+        self.dtype, self.device = dtype, torch.device(device)
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal draws."""
-        out = torch.empty(len(self._generators), *shape, dtype=self.dtype)
+        out = torch.empty(len(self._generators), *shape, dtype=self.dtype, device="cpu")
         for generator, row in zip(self._generators, out.numpy(), strict=True):
             generator.standard_normal(out=row, dtype=row.dtype)
-        return out
+        return out.to(self.device)
 
     def uniform(self, *shape: int) -> Tensor:
         """Uniform draws in double precision, so that their logs reach far into the tail."""
         out = np.empty((len(self._generators), *shape))
         for generator, row in zip(self._generators, out, strict=True):
             generator.random(out=row)
-        return torch.from_numpy(out)
+        return torch.from_numpy(out).to(self.device)
 
     def log_gamma(self, shapes: Tensor) -> Tensor:
         """Logs of unit-rate Gamma draws with the given shapes, (n_fits, ...)."""
-        rows = zip(self._generators, shapes.numpy(), strict=True)
+        rows = zip(self._generators, shapes.cpu().numpy(), strict=True)
         draws = np.stack([generator.standard_gamma(row) for generator, row in rows])
-        return torch.from_numpy(draws).clamp_(min=1e-30).log_().to(self.dtype)
+        return torch.from_numpy(draws).clamp_(min=1e-30).log_().to(self.device, self.dtype)

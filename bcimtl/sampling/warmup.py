@@ -36,7 +36,7 @@ def warm_up(kernel: Kernel, n_iterations: int) -> None:
 
 def _step_and_steer(kernel: Kernel, iteration: int) -> Tensor:
     """One iteration, then a Robbins–Monro correction; returns the new log step sizes."""
-    excess = kernel.step().acceptance.mean(1) - TARGET_ACCEPTANCE
+    excess = kernel.step().acceptance.mean(1).cpu() - TARGET_ACCEPTANCE
     log_step = (kernel.step_size.log() + 1.5 * excess / (iteration + 1) ** 0.6).clamp(-12, 0)
     kernel.step_size = log_step.exp()
     return log_step
@@ -82,5 +82,5 @@ class _Moments:
         hierarchy.information.copy_(CENTRING * mean["information"] * mass)
         # Crossing the widest coordinate whole would waste steps on all the others.
         widest = (mean["position²"] - mean["position"] ** 2).amax(dim=(1, 2)).clamp(min=0).sqrt()
-        self._kernel.length = (1.25 * widest.sqrt()).clamp(*LENGTH_RANGE)
+        self._kernel.length = (1.25 * widest.sqrt()).clamp(*LENGTH_RANGE).cpu()
         hierarchy.enter()

@@ -20,7 +20,7 @@ from bcimtl.models.overlay.problems import Problem
 from bcimtl.models.overlay.settings import Settings
 from bcimtl.models.overlay.target import Target
 from bcimtl.sampling.kernel import Kernel
-from bcimtl.sampling.records import ThinnedSample
+from bcimtl.sampling.records import ThinnedSample, to_array
 from bcimtl.sampling.streams import Streams
 from bcimtl.sampling.warmup import warm_up
 
@@ -123,7 +123,7 @@ class _Newcomer:
 
     def state(self, target: Target) -> dict[str, NDArray]:
         """A copy of `tensors`, one row a chain."""
-        return {name: value[0].numpy().copy() for name, value in self.tensors(target).items()}
+        return {name: to_array(value[0]) for name, value in self.tensors(target).items()}
 
     def posterior(self, draws: NDArray, own: Mapping[str, NDArray]) -> Posterior:
         """Join the source's `draws` with the newcomer's."""

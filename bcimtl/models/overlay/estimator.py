@@ -66,6 +66,8 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         Draws for each chain. None goes on until the predictions have converged.
     max_draws : int
         The budget of draws for each chain when `n_draws` is None.
+    device : "cpu", "cuda" or "cuda:N"
+        Where `fit` samples. Stored draws, prediction and `adapt` stay on the CPU.
     random_state : int, RandomState or None
 
     Attributes
@@ -94,6 +96,7 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         n_warmup: int = 200,
         n_draws: int | None = None,
         max_draws: int = 4000,
+        device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.hidden = hidden
@@ -111,6 +114,7 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         self.n_warmup = n_warmup
         self.n_draws = n_draws
         self.max_draws = max_draws
+        self.device = device
         self.random_state = random_state
 
     def check_settings(self) -> Settings:

@@ -9,7 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bcimtl.models.overlay.layout import Layout
 from bcimtl.models.overlay.likelihoods import Likelihood
+from bcimtl.models.overlay.memory import check_memory, stored_draws
 from bcimtl.models.overlay.network import Network
 from bcimtl.models.overlay.posterior import Posterior
 from bcimtl.models.overlay.problems import Problem, batches
@@ -25,8 +27,6 @@ MAX_STEPS = 128
 """The most leapfrog steps in a trajectory."""
 N_MONITORED = 24
 """How many training trials' predictions decide whether a fit has converged."""
-STORED_BYTES, MIN_STORED, MAX_STORED = 128 << 20, 200, 4000
-"""Stored weights are thinned to this size, but to between these numbers of draws."""
 
 
 @dataclass(frozen=True)
@@ -53,33 +53,33 @@ class Batch:
         rank: int | None,
         settings: Settings,
         family: type[Likelihood],
+        n_stored: int = 0,
     ) -> None:
         self.layout = problems[0].layout(settings, rank)
+        check_memory(problems, self.layout, settings, n_stored)
         self.encodings = [problem.encoding(settings, rank) for problem in problems]
         pairs = list(zip(self.encodings, problems, strict=True))
-        streams = Streams([problem.seed for problem in problems], torch.float32)
-        self.target = Target(
-            self.layout,
-            family,
-            settings.noise,
-            [encoding.trials(problem.X, problem.subjects) for encoding, problem in pairs],
-            [problem.target_scaling.apply(problem.targets) for problem in problems],
-            settings.schedule.n_chains,
-            streams,
-        )
+        streams = Streams([problem.seed for problem in problems], torch.float32, settings.device)
+        with streams.device:
+            self.target = Target(
+                self.layout,
+                family,
+                settings.noise,
+                [encoding.trials(problem.X, problem.subjects) for encoding, problem in pairs],
+                [problem.target_scaling.apply(problem.targets) for problem in problems],
+                settings.schedule.n_chains,
+                streams,
+            )
+            self._monitored = _monitored_outputs(self.target.tiles, self.layout)
         self.target.start(streams)
         self.kernel = Kernel(self.target.hierarchy, streams, MAX_STEPS)
 
-        tiles = self.target.tiles
-        n_monitored = min(N_MONITORED, tiles.n_tiles * tiles.length)
-        slots = torch.as_tensor(np.stack([_spread(s, n_monitored) for s in tiles.slots]))
-        self._monitored = (
-            torch.arange(len(problems))[:, None],
-            slots // tiles.length,
-            slice(None),
-            torch.arange(n_monitored) % self.layout.architecture.n_outputs,
-            slots % tiles.length,
-        )
+    def held_out(self, tests: Sequence[HeldOut]) -> tuple[Tiles, Network]:
+        """Each problem's test trials, and a network that predicts them from the current draw."""
+        trials = [enc.trials(*test) for enc, test in zip(self.encodings, tests, strict=True)]
+        with self.kernel.streams.device:
+            tiles = Tiles(trials, torch.float32)
+            return tiles, Network(self.layout, tiles, self.target.slabs)
 
     def monitored(self) -> Tensor:
         """The current predictions for some training trials, (n_fits, n_chains, n_monitored)."""
@@ -93,9 +93,8 @@ def sample(
     """Each problem's stored draws and record."""
     results = {}
     for indices, rank in batches(problems, settings):
-        batch = Batch([problems[i] for i in indices], rank, settings, family)
-        affordable = STORED_BYTES // (4 * batch.layout.n_weights * len(problems))
-        n_stored = min(max(affordable, MIN_STORED), MAX_STORED)
+        n_stored = stored_draws(problems[indices[0]].layout(settings, rank), len(problems))
+        batch = Batch([problems[i] for i in indices], rank, settings, family, n_stored)
         for fit, result in _store_draws(batch, settings, family, n_stored):
             results[indices[fit]] = result
     return [results[index] for index in range(len(problems))]
@@ -141,9 +140,7 @@ def _store_draws(
 def _sum_predictions(
     batch: Batch, settings: Settings, tests: Sequence[HeldOut]
 ) -> Iterator[tuple[int, tuple[NDArray, bool]]]:
-    trials = [encoding.trials(*test) for encoding, test in zip(batch.encodings, tests, strict=True)]
-    tiles = Tiles(trials, torch.float32)
-    network = Network(batch.layout, tiles, batch.target.slabs)
+    tiles, network = batch.held_out(tests)
     total = torch.zeros_like(network.forward()[:, :, 0], dtype=torch.float64)
 
     def observe() -> Tensor:
@@ -158,6 +155,15 @@ def _sum_predictions(
 def _is_traced(name: str) -> bool:
     """A sigma for every input of every subject or group is too much to keep unthinned."""
     return not name.endswith("_per_input") or name.startswith("input_")
+
+
+def _monitored_outputs(tiles: Tiles, layout: Layout) -> tuple[Tensor | slice, ...]:
+    """An index into the outputs that picks trials over all subjects, and outputs in turn."""
+    n = min(N_MONITORED, tiles.n_tiles * tiles.length)
+    slots = torch.as_tensor(np.stack([_spread(slots, n) for slots in tiles.slots]))
+    fits, outputs = torch.arange(len(slots))[:, None], torch.arange(n)
+    outputs %= layout.architecture.n_outputs
+    return fits, slots // tiles.length, slice(None), outputs, slots % tiles.length
 
 
 def _spread(slots: NDArray, n: int) -> NDArray:

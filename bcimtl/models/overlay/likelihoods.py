@@ -99,13 +99,15 @@ class Gaussian(Likelihood):
         super().__init__(targets)
         n_fits, n_tiles, n_outputs, length = targets.shape
         self._per_case = isfinite(prior.weight)
-        counts = present.flatten(1).numpy()
+        counts = present.flatten(1).cpu().numpy()
         if not self._per_case:
             counts, n_tiles, length = np.sum(counts, axis=1, keepdims=True), 1, 1
-        self._grid = (n_fits, n_chains, n_outputs, n_tiles, length)
+        grid = (n_fits, n_chains, n_outputs, n_tiles, length)
         self._sigmas = Sigmas(targets.dtype, known)
         self._present = present[:, :, None]
         self.tree = self._sigmas.for_noise(prior, n_outputs, counts)
+        self._precisions = targets.new_empty(n_fits, n_chains, self.tree.n_leaves)
+        self.precision = self._precisions.view(grid).movedim(3, 1)
         self.set_noise(targets.new_zeros(n_fits, n_chains, self.tree.n_factors))
 
     @staticmethod
@@ -137,6 +139,5 @@ class Gaussian(Likelihood):
     def set_noise(self, log_factors: Tensor) -> None:
         """Set the state of the noise's precision tree."""
         self._log_factors = log_factors
-        precision = self.tree.log_precisions(log_factors).exp_()
-        self._gain = precision.mean(-1, keepdim=True)
-        self.precision = precision.view(self._grid).movedim(3, 1)
+        torch.exp(self.tree.log_precisions(log_factors), out=self._precisions)
+        self._gain = self._precisions.mean(-1, keepdim=True)

@@ -54,7 +54,7 @@ class Network:
         """The outputs, (n_fits, n_tiles, n_chains, n_outputs, tile length)."""
         outputs = self._paths[0].forward()
         for path in self._paths[1:]:
-            outputs = outputs + path.forward()
+            outputs.add_(path.forward())
         return outputs
 
     def backward(self, slopes: Tensor) -> None:

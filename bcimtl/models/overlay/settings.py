@@ -17,6 +17,7 @@ from bcimtl.models.overlay.priors import (
     with_relevance,
 )
 from bcimtl.models.scaling import Standardize, check_standardize
+from bcimtl.sampling.devices import check_device
 from bcimtl.sampling.run import Schedule
 
 SHARED_HIDDEN_LAYERS = ("caruana", "bakker-heskes")
@@ -40,6 +41,7 @@ class Settings:
     subject_priors: Mapping[str, Prior]
     standardize: Standardize
     schedule: Schedule
+    device: str
 
     @classmethod
     def read(cls, params: Mapping[str, Any], has_noise: bool) -> Self:
@@ -75,6 +77,7 @@ class Settings:
                 else _count(params, "n_draws", 1, MAX_DRAWS),
                 max_draws=_count(params, "max_draws", 1, MAX_DRAWS),
             ),
+            device=check_device(params["device"]),
         )
 
     @property

@@ -26,7 +26,8 @@ class Trials(NamedTuple):
 class Tiles:
     """A subject with many trials takes several tiles, so that none is padded to its size.
 
-    Padding is zero in every source, the constant included, so it reaches no gradient.
+    Padding is zero in every source, the constant included, so it reaches no gradient. Tensors are
+    made on Torch's default device.
     """
 
     def __init__(self, fits: Sequence[Trials], dtype: torch.dtype) -> None:
@@ -58,16 +59,15 @@ class Tiles:
 
     def pack(self, arrays: Sequence[NDArray]) -> Tensor:
         """Each fit's (n_trials, n_columns) as one tensor (n_fits, n_tiles, n_columns, length)."""
-        packed = torch.zeros(
-            len(arrays), self.n_tiles * self.length, arrays[0].shape[1], dtype=self.dtype
-        )
+        shape = (len(arrays), self.n_tiles * self.length, arrays[0].shape[1])
+        packed = torch.zeros(shape, dtype=self.dtype, device="cpu")
         for rows, slots, array in zip(packed.numpy(), self.slots, arrays, strict=True):
             rows[slots] = array
-        return packed.unflatten(1, (self.n_tiles, self.length)).mT.contiguous()
+        return torch.as_tensor(packed.unflatten(1, (self.n_tiles, self.length)).mT.contiguous())
 
     def unpack(self, packed: Tensor, fit: int) -> NDArray:
         """One fit's (n_trials, ...) from a tensor (n_fits, n_tiles, ..., length)."""
-        return packed[fit].movedim(-1, 1).flatten(0, 1).numpy()[self.slots[fit]]
+        return packed[fit].movedim(-1, 1).flatten(0, 1).cpu().numpy()[self.slots[fit]]
 
     def _with_constant(self, arrays: Sequence[NDArray]) -> Tensor:
         return torch.cat([self.pack(arrays), self.present], dim=2)

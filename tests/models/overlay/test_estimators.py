@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from bcimtl import InputError, OverlayClassifier, OverlayRegressor
 from bcimtl.models.base import Fold
-from bcimtl.models.overlay import fitting
+from bcimtl.models.overlay import fitting, memory
 from bcimtl.models.overlay.settings import SHARINGS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -108,8 +108,8 @@ def test_subjects_may_lack_inputs_and_classes(make_cohort):
 
 
 def test_stored_draws_stay_within_their_budget(make_cohort, monkeypatch):
-    monkeypatch.setattr(fitting, "STORED_BYTES", 1)
-    monkeypatch.setattr(fitting, "MIN_STORED", 40)
+    monkeypatch.setattr(memory, "STORED_BYTES", 1)
+    monkeypatch.setattr(memory, "MIN_STORED", 40)
     X, y, ids = make_cohort()
     model = OverlayClassifier(**TINY | {"n_draws": 50}).fit(X, y, ids)
     assert 20 <= len(model.predict_draws(X, ids)) <= 40

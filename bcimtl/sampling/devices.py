@@ -1,0 +1,42 @@
+"""Where the sampler runs: checking a device, its memory, and replaying work on a GPU."""
+
+import re
+from collections.abc import Callable
+
+import psutil
+import torch
+
+from bcimtl.errors import InputError
+
+
+def check_device(name: object) -> str:
+    """The name of a device that this machine has: "cpu", "cuda" or "cuda:N"."""
+    device = str(name).lower()
+    match = re.fullmatch(r"cpu|cuda(?::(\d+))?", device)
+    if match is None:
+        raise InputError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
+    if device != "cpu" and int(match[1] or 0) >= (n_gpus := torch.cuda.device_count()):
+        cause = f"finds {n_gpus or 'no'} GPU" if torch.version.cuda else "was built without CUDA"
+        raise InputError(
+            f"device is {name!r}, but PyTorch {torch.__version__} {cause}. Use device 'cpu'."
+        )
+    return device
+
+
+def total_memory(device: str) -> int:
+    """The device's memory in bytes."""
+    if device == "cpu":
+        return psutil.virtual_memory().total
+    return torch.cuda.mem_get_info(device)[1]
+
+
+def replayable(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """The same work, on a GPU as one launch. It must keep to the same tensors on every call."""
+    if device.type != "cuda":
+        return work
+    with torch.cuda.device(device):
+        work()  # libraries set themselves up on first use, which a graph may not record
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+            work()
+    return graph.replay
