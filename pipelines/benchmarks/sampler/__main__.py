@@ -1,0 +1,95 @@
+"""Effective draws per second of bcimtl, NumPyro, BlackJAX and Pyro on the same posterior.
+
+python pipelines/benchmarks/sampler [SHAPE ...] [--seeds N] [--peers NAME ...] [--forms NAME ...]
+
+Each run has a fresh process and both cores. Its time includes warm-up and leaves out compiling.
+"""
+
+import argparse
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+from posterior import FORMS
+from race import N_CHAINS, OURS, PEERS, Draws, Length, enter
+from shapes import SHAPES
+
+from bcimtl.sampling import diagnostics
+
+RATES = ["median", "worst", "worst sigma"]
+MAX_GAP = 5.0
+"""Monte Carlo standard errors by which a peer's mean prediction may differ from ours."""
+
+
+def effective(draws: np.ndarray) -> np.ndarray:
+    return np.minimum(diagnostics.ess_bulk(draws), diagnostics.ess_tail(draws))
+
+
+def score(draws: Draws, ours: Draws) -> dict[str, float]:
+    """Rates over the test predictions and the sigmas; with repeats, the median repeat's."""
+    predictions, sigmas = effective(draws.predictions), effective(draws.log_hyperparameters)
+    sizes = np.median(predictions, axis=1), predictions.min(axis=1), sigmas.min(axis=1)
+    gap = draws.predictions.mean((2, 3)) - ours.predictions.mean((2, 3))
+    error = ours.predictions.std((2, 3)) * np.sqrt(
+        1 / predictions + 1 / effective(ours.predictions)
+    )
+    return {
+        **{name: np.median(size) / draws.seconds for name, size in zip(RATES, sizes, strict=True)},
+        "rhat": np.median(diagnostics.rhat(draws.predictions).max(axis=1)),
+        "gap": np.median(np.abs(gap / error).max(axis=1)),
+        "seconds": draws.seconds,
+        "compiling": draws.compile_seconds,
+    }
+
+
+def run_alone(*arguments: object) -> Draws:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(enter, *arguments).result()
+
+
+def race(shape: str, args: argparse.Namespace) -> pd.DataFrame:
+    """One row for each sampler, parametrisation and seed, printed as it comes."""
+    entries = [(OURS, args.device)] + [(peer, form) for peer in args.peers for form in args.forms]
+    rows = {}
+    for seed in range(args.seeds):
+        job, results = SHAPES[shape](seed), {}
+        for name, form in entries:
+            length = Length(*(args.length if name == OURS else args.peer_length))
+            results[name] = run_alone(name, form, job, length, seed)
+            rows[name, form, seed] = row = score(results[name], results[OURS])
+            figures = ", ".join(f"{key} {value:.4g}" for key, value in row.items())
+            print(f"{shape}, seed {seed}, {name} {form}: {figures}", flush=True)
+    return pd.DataFrame.from_dict(rows, "index").rename_axis(["sampler", "form", "seed"])
+
+
+def summarise(shape: str, table: pd.DataFrame) -> None:
+    """Our rates over those of each peer's best parametrisation, among runs that agree with ours."""
+    ours, peers = table.loc[OURS].droplevel("form"), table.drop(OURS, level="sampler")
+    print(f"\n{shape}: our R-hat is at most {ours['rhat'].max():.3f}")
+    for name, rows in peers.groupby("sampler"):
+        if (agreeing := rows[rows["gap"] <= MAX_GAP]).empty:
+            print(f"  {name}: its predictions differ from ours, so speed is not compared")
+            continue
+        ratios = ours[RATES] / agreeing[RATES].groupby("seed").max()
+        spread = (f"{k} {r.median():.1f}× ({r.min():.1f}–{r.max():.1f})" for k, r in ratios.items())
+        converged = agreeing["rhat"].groupby("seed").min().max() < 1.01
+        print(f"  over {name}{'' if converged else ' (not converged)'}: {', '.join(spread)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=list(SHAPES), help=", ".join(SHAPES))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
+    parser.add_argument("--device", default="cpu", help="for bcimtl")
+    for option in ("--length", "--peer-length"):
+        parser.add_argument(
+            option, type=int, nargs=2, default=(200, 1000), metavar=("WARMUP", "DRAWS")
+        )
+    args = parser.parse_args()
+    os.environ["JAX_NUM_CPU_DEVICES"] = str(N_CHAINS)
+    for shape in args.shapes:
+        summarise(shape, race(shape, args))

@@ -1,0 +1,54 @@
+"""The sampler that `fit` runs, watched at the same quantities as its peers."""
+
+import time
+
+import numpy as np
+import torch
+from race import N_CHAINS, Draws, Length
+from shapes import Job
+
+from bcimtl import OverlayClassifier, OverlayRegressor
+from bcimtl.models.overlay.fitting import Batch, HeldOut
+from bcimtl.models.overlay.problems import batches
+from bcimtl.sampling.warmup import warm_up
+
+
+def build(job: Job, seed: int, device: str) -> Batch:
+    """All of a job's repeats as one batch with default settings."""
+    estimator = OverlayClassifier if job.n_classes else OverlayRegressor
+    problems, subjects = [], np.arange(job.X.shape[1])
+    for repeat, (X, y) in enumerate(zip(job.X, job.y, strict=True)):
+        model = estimator(
+            job.hidden,
+            standardize=False,
+            n_chains=N_CHAINS,
+            device=device,
+            random_state=1000 * seed + repeat,
+        )
+        plan, *data = model._read_fit(
+            np.vstack(X), y.ravel(), subjects.repeat(X.shape[1]), None, None
+        )
+        problems += plan.problems(*data)
+    ((_, rank),) = batches(problems, plan.settings)
+    return Batch(problems, rank, plan.settings, plan.family)
+
+
+@torch.inference_mode()
+def sample(job: Job, length: Length, seed: int, device: str) -> Draws:
+    """The time includes checking the data and choosing coordinates."""
+    start = time.perf_counter()
+    batch, subjects = build(job, seed, device), np.arange(job.X.shape[1])
+    tests = [HeldOut(np.vstack(X), subjects.repeat(X.shape[1])) for X in job.X_test]
+    _, network = batch.held_out(tests)
+    warm_up(batch.kernel, length.n_warmup)
+    predictions, sigmas = [], []
+    for _ in range(length.n_draws):
+        batch.kernel.step()
+        predictions.append(
+            batch.target.likelihood.mean(network.forward())[:, :, :, 0].to("cpu", copy=True)
+        )
+        named = batch.target.sigmas().values()
+        sigmas.append(torch.cat([s.reshape(*s.shape[:2], -1) for s in named], dim=-1).cpu())
+    seconds = time.perf_counter() - start
+    by_trial = torch.stack(predictions, dim=-1).transpose(2, 3).flatten(1, 2)
+    return Draws(by_trial.numpy(), torch.stack(sigmas, -1).transpose(1, 2).log().numpy(), seconds)
