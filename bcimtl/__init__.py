@@ -8,6 +8,9 @@ __version__ = "0.1.0"
 # Imported on first use: Torch, MNE and scikit-learn take seconds to load.
 _HOMES = {
     "Cohort": "bcimtl.data",
+    "Decoder": "bcimtl.decoding",
+    "load": "bcimtl.storage",
+    "MultitaskDiscriminant": "bcimtl.models.discriminant",
     "Epoching": "bcimtl.data",
     "FeatureTable": "bcimtl.data",
     "inspect": "bcimtl.inspection",

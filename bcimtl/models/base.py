@@ -1,16 +1,24 @@
-"""What all multitask estimators share: subject-aware scoring, and fitting a study's folds."""
+"""What all multitask estimators share: scoring by subject, saving, and fitting a study's folds."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import get_tags
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from bcimtl import storage
 from bcimtl.errors import InputError, listing
+
+UNLABELLED = -1
+"""The class code of a trial without a label."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,25 @@ class MultitaskEstimator(BaseEstimator):
     def predict_folds(self, folds: Sequence[Fold]) -> list[FoldPrediction]:
         """Fit each fold apart from the others and predict its test trials; `self` is unchanged."""
         return [self._fit_fold(fold)._predict_fold(fold) for fold in folds]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `bcimtl.load` reads."""
+        check_is_fitted(self)
+        storage.save(self, path)
+
+    def _checked_features(self, X: ArrayLike, reset: bool, min_trials: int = 1) -> NDArray:
+        finite = "allow-nan" if get_tags(self).input_tags.allow_nan else True
+        try:
+            return validate_data(
+                self,
+                X,
+                reset=reset,
+                dtype=np.float64,
+                ensure_all_finite=finite,
+                ensure_min_samples=min_trials,
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
 
     def _fit_fold(self, fold: Fold) -> Self:
         model = clone(self).set_params(random_state=fold.seed)
@@ -105,6 +132,52 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
         return np.array([index[label] for label in y.tolist()], dtype=np.intp)
 
 
+class SessionClassifier(MultitaskClassifier):
+    """A classifier whose methods also take `sessions=`."""
+
+    __metadata_request__fit: ClassVar = {"sessions": True}
+    __metadata_request__predict: ClassVar = {"sessions": True}
+    __metadata_request__predict_proba: ClassVar = {"sessions": True}
+    __metadata_request__score: ClassVar = {"sessions": True}
+
+    def predict(
+        self, X: Any, subjects: ArrayLike | None = None, sessions: ArrayLike | None = None
+    ) -> NDArray:
+        """The most probable label of each trial, (n_trials,)."""
+        best = self.predict_proba(X, subjects=subjects, sessions=sessions).argmax(axis=1)
+        return self.classes_[best]
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        subjects: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+    ) -> float:
+        """Accuracy, from 0 to 1."""
+        return accuracy_score(y, self.predict(X, subjects, sessions), sample_weight=sample_weight)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "converged_")
+
+    def _learn_codes(self, y: ArrayLike | None, n_trials: int) -> NDArray[np.intp]:
+        """Learn the classes, and give each trial's index into them, or UNLABELLED."""
+        labels, labelled = known_targets(y, n_trials)
+        if not len(labels):
+            raise InputError("y has no labels: every value is NaN or None.")
+        codes = np.full(n_trials, UNLABELLED)
+        codes[labelled] = self._learn_classes(labels)
+        return codes
+
+    def _find_codes(self, y: ArrayLike | None, n_trials: int) -> NDArray[np.intp]:
+        codes = np.full(n_trials, UNLABELLED)
+        if y is not None:
+            labels, labelled = known_targets(y, n_trials)
+            codes[labelled] = self._find_classes(labels)
+        return codes
+
+
 class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
     """Explained variance, from a subclass's `predict`."""
 
@@ -117,3 +190,24 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
     ) -> float:
         """The coefficient of determination, R²."""
         return r2_score(y, self.predict(X, subjects=subjects), sample_weight=sample_weight)
+
+
+def known_targets(y: ArrayLike | None, n_trials: int) -> tuple[NDArray, NDArray[np.bool_]]:
+    """The targets that are known, and a mask (n_trials,) of the trials that have one."""
+    if y is None:
+        raise InputError("This model requires y to be passed, but the target y is None.")
+    if isinstance(y, list | tuple):  # NumPy would turn NaN among strings into "nan"
+        y = np.array(y, dtype=object) if np.any(pd.isna(list(y))) else np.array(y)
+    try:
+        values = column_or_1d(np.asarray(y), warn=True)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if len(values) != n_trials:
+        raise InputError(f"y has {len(values)} values, but X has {n_trials} trials.")
+    labelled = ~pd.isna(values)
+    known = values[labelled]
+    if known.dtype == object:
+        known = pd.Series(known).infer_objects().to_numpy()
+    if known.dtype.kind == "f" and np.isinf(known).any():
+        raise InputError("y contains infinity.")
+    return known, labelled

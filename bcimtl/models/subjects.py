@@ -1,6 +1,6 @@
 """Subject ids, and values that belong to a subject, in the forms that users pass them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from bcimtl.errors import InputError, listing
 
 SOLE_SUBJECT = "subject"
 """The id of the one subject of a model fitted without ids, or adapted."""
+FIRST_SESSION = "1"
+"""The session of trials that were given none."""
 
 
 def encode_subjects(subjects: ArrayLike | None, n_trials: int) -> tuple[NDArray, NDArray[np.intp]]:
@@ -39,6 +41,13 @@ def find_subjects(subjects: ArrayLike | None, known: NDArray, n_trials: int) -> 
             f"{listing(known)}. For a new person, call adapt() and predict without subjects=."
         )
     return codes
+
+
+def session_names(sessions: ArrayLike | None, n_trials: int, known: Sequence[str] = ()) -> NDArray:
+    """Each trial's session as text (n_trials,); by default, the last of the `known` ones."""
+    if sessions is None:
+        sessions = known[-1] if known else FIRST_SESSION
+    return _one_per_trial(sessions, n_trials, "sessions").astype(str)
 
 
 def per_subject(values: Any, name: str, ids: NDArray, codes: NDArray[np.intp]) -> pd.DataFrame:
@@ -98,12 +107,12 @@ def _as_row(value: Any) -> dict[int, Any]:
     return dict(enumerate(value if np.ndim(value) else [value]))
 
 
-def _one_per_trial(subjects: ArrayLike, n_trials: int) -> NDArray:
-    ids = np.asarray(subjects)
+def _one_per_trial(values: ArrayLike, n_trials: int, name: str = "subjects") -> NDArray:
+    ids = np.asarray(values)
     if ids.ndim == 0:
         ids = np.full(n_trials, ids)
     if ids.shape != (n_trials,):
-        raise InputError(f"subjects has shape {ids.shape}, but there are {n_trials} trials.")
+        raise InputError(f"{name} has shape {ids.shape}, but there are {n_trials} trials.")
     if (missing := pd.isna(ids)).any():
-        raise InputError(f"subjects has no id for trial {listing(np.flatnonzero(missing))}.")
+        raise InputError(f"{name} has no id for trial {listing(np.flatnonzero(missing))}.")
     return ids

@@ -114,10 +114,10 @@ class SubspaceMixture(LinearMultitask):
                 f"n_components={n_components} needs at least as many subjects with labels, but "
                 f"there are {n_subjects}. Lower it, or use 'auto'."
             )
-        if self._traits and n_components == 1 and self.covariate_role == "gating":
+        if self._design.codings and n_components == 1 and self.covariate_role == "gating":
             raise InputError(
-                f"{listing(self._traits)} cannot gate a single component. Allow more components, "
-                "or set covariate_role='means'."
+                f"{listing(self._design.codings)} cannot gate a single component. Allow more "
+                "components, or set covariate_role='means'."
             )
         return Plan(
             n_components=n_components,

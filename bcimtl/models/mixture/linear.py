@@ -5,17 +5,17 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import (
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils.validation import check_is_fitted
 
 from bcimtl.errors import InputError, listing
-from bcimtl.models.base import MultitaskClassifier, MultitaskEstimator, MultitaskRegressor
+from bcimtl.models.base import (
+    MultitaskClassifier,
+    MultitaskEstimator,
+    MultitaskRegressor,
+    known_targets,
+)
 from bcimtl.models.mixture.cohort import Cohort, principal_basis
 from bcimtl.models.mixture.component import Component, Problem
 from bcimtl.models.mixture.inputs import Inputs
@@ -23,9 +23,9 @@ from bcimtl.models.mixture.likelihoods import Gaussian, Likelihood, Logistic, So
 from bcimtl.models.mixture.posterior import Outputs, Posterior
 from bcimtl.models.mixture.search import search
 from bcimtl.models.mixture.threads import block_threads
-from bcimtl.models.mixture.traits import Traits
 from bcimtl.models.scaling import Scaling, Standardize
-from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, per_subject
+from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects
+from bcimtl.models.traits import Design
 
 
 class LinearMultitask(MultitaskEstimator):
@@ -56,16 +56,11 @@ class LinearMultitask(MultitaskEstimator):
         """
         self.check_settings()
         X = self._checked_features(X, reset=True)
-        y, labelled = self._checked_targets(y, len(X))
+        y, labelled = known_targets(y, len(X))
         if not len(y):
             raise InputError("y has no labels: every value is NaN or None.")
         self.subjects_, codes = encode_subjects(subjects, len(X))
-        self._traits, self._trait_codes = {}, {}
-        for name, values in {"subject_groups": subject_groups, "covariates": covariates}.items():
-            if values is not None:
-                table = per_subject(values, name, self.subjects_, codes)
-                self._traits[name] = Traits.fit(name, table, name == "subject_groups")
-                self._trait_codes[name] = self._traits[name].encode(table)
+        self._design = Design.fit(subject_groups, covariates, self.subjects_, codes)
         self._plan_used = plan = self._plan(len(np.unique(codes[labelled])))
         self._inputs = Inputs.fit(X, self.standardize)
         self._calibration: tuple[NDArray, NDArray] | None = None
@@ -107,13 +102,12 @@ class LinearMultitask(MultitaskEstimator):
         n_trials = 0
         if X is not None and y is not None:
             X = self._checked_features(X, reset=False, min_trials=0)
-            y, labelled = self._checked_targets(y, n_trials := len(X))
+            y, labelled = known_targets(y, n_trials := len(X))
             features = np.vstack([features, X[labelled]])
             targets = np.concatenate([targets, self._encode_targets(y)])
         adapted._calibration = features, targets
-        adapted._trait_codes = self._new_traits(
-            {"subject_groups": subject_groups, "covariates": covariates}, n_trials
-        )
+        known = self._design if self._calibration else self._design.of(None)
+        adapted._design = known.told(subject_groups, covariates, n_trials)
 
         population = self._population
         inputs, imputed = self._inputs.apply(features)
@@ -136,56 +130,10 @@ class LinearMultitask(MultitaskEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_posterior")
 
-    def _checked_features(self, X: ArrayLike, reset: bool, min_trials: int = 1) -> NDArray:
-        try:
-            return validate_data(
-                self,
-                X,
-                reset=reset,
-                dtype=np.float64,
-                ensure_all_finite="allow-nan",
-                ensure_min_samples=min_trials,
-            )
-        except ValueError as error:
-            raise InputError(str(error)) from None
-
-    def _checked_targets(self, y: ArrayLike, n_trials: int) -> tuple[NDArray, NDArray[np.bool_]]:
-        """The targets that are known, and a mask (n_trials,) of the trials that have one."""
-        if y is None:
-            raise InputError("This model requires y to be passed, but the target y is None.")
-        if isinstance(y, list | tuple):  # NumPy would turn NaN among strings into "nan"
-            y = np.array(y, dtype=object) if np.any(pd.isna(list(y))) else np.array(y)
-        try:
-            values = column_or_1d(np.asarray(y), warn=True)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-        if len(values) != n_trials:
-            raise InputError(f"y has {len(values)} values, but X has {n_trials} trials.")
-        labelled = ~pd.isna(values)
-        known = values[labelled]
-        if known.dtype == object:
-            known = pd.Series(known).infer_objects().to_numpy()
-        if known.dtype.kind == "f" and np.isinf(known).any():
-            raise InputError("y contains infinity.")
-        return known, labelled
-
-    def _new_traits(self, given: dict[str, Any], n_trials: int) -> dict[str, NDArray]:
-        """A new subject is average in what it was never told to be."""
-        codes = dict(self._trait_codes)
-        if self._calibration is None:
-            codes = {name: np.zeros_like(rows[:1]) for name, rows in codes.items()}
-        for name, values in given.items():
-            if values is None:
-                continue
-            if name not in self._traits:
-                raise InputError(f"This model was fitted without {name}, so adapt cannot use it.")
-            codes[name] = self._traits[name].encode_new(values, n_trials)
-        return codes
-
     def _designs(self) -> tuple[NDArray, NDArray]:
         """The subjects' inputs to the gate, and to the components' means."""
         ones = np.ones((len(self.subjects_), 1))
-        traits, role = np.hstack([ones, *self._trait_codes.values()]), self._plan_used.trait_role
+        traits, role = self._design.matrix, self._plan_used.trait_role
         return (ones if role == "means" else traits), (ones if role == "gating" else traits)
 
     def _describe_subjects(

@@ -1,5 +1,6 @@
 """Subjects' covariates and known groups, as centred numbers."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from bcimtl.errors import InputError, listing
 from bcimtl.models.scaling import Scaling
-from bcimtl.models.subjects import for_one_subject
+from bcimtl.models.subjects import for_one_subject, per_subject
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,58 @@ class Traits:
                 f"{self.name} has {listing(table.columns)}, but fit had {listing(self.columns)}."
             )
         return self.encode(table)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The coded `subject_groups` and `covariates` of some subjects, by the argument's name."""
+
+    codings: dict[str, Traits]
+    codes: dict[str, NDArray]  # each (n_subjects, n_codes)
+    n_subjects: int
+
+    @classmethod
+    def fit(cls, subject_groups: Any, covariates: Any, ids: NDArray, owners: NDArray) -> Self:
+        """From the arguments of `fit`; `owners` is each trial's index into `ids`."""
+        codings, codes = {}, {}
+        for name, values in given_traits(subject_groups, covariates).items():
+            table = per_subject(values, name, ids, owners)
+            codings[name] = Traits.fit(name, table, name == "subject_groups")
+            codes[name] = codings[name].encode(table)
+        return cls(codings, codes, len(ids))
+
+    @property
+    def matrix(self) -> NDArray:
+        """(n_subjects, 1 + n_codes), starting with a constant."""
+        return np.hstack([np.ones((self.n_subjects, 1)), *self.codes.values()])
+
+    def of(self, subject: int | None) -> "Design":
+        """That of one subject, or of someone who is average in everything."""
+        codes = {
+            name: np.zeros_like(rows[:1]) if subject is None else rows[[subject]]
+            for name, rows in self.codes.items()
+        }
+        return Design(self.codings, codes, 1)
+
+    def told(self, subject_groups: Any, covariates: Any, n_trials: int) -> "Design":
+        """One subject's design, with what `adapt` was told of them."""
+        codes = dict(self.codes)
+        for name, values in given_traits(subject_groups, covariates).items():
+            check_known(name, self.codings)
+            codes[name] = self.codings[name].encode_new(values, n_trials)
+        return Design(self.codings, codes, 1)
+
+
+def given_traits(subject_groups: Any, covariates: Any) -> dict[str, Any]:
+    """Those of the two arguments that were given, by name."""
+    both = {"subject_groups": subject_groups, "covariates": covariates}
+    return {name: values for name, values in both.items() if values is not None}
+
+
+def check_known(name: str, known: Container[str]) -> None:
+    """Refuse an argument of `adapt` that `fit` did not have."""
+    if name not in known:
+        raise InputError(f"This model was fitted without {name}, so adapt cannot use it.")
 
 
 def _numbers(name: str, table: pd.DataFrame, levels: list[list[Any] | None]) -> NDArray:

@@ -1,0 +1,234 @@
+"""The Decoder as a scikit-learn classifier."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from bcimtl.decoding.fitted import Fitted, Trials
+from bcimtl.decoding.inputs import Axes, Epochs
+from bcimtl.decoding.interpretation import table
+from bcimtl.decoding.paradigms import Recipe
+from bcimtl.errors import InputError
+from bcimtl.models.base import SessionClassifier
+from bcimtl.models.subjects import (
+    SOLE_SUBJECT,
+    encode_subjects,
+    find_subjects,
+    for_one_subject,
+    per_subject,
+    session_names,
+)
+from bcimtl.models.traits import check_known, given_traits
+
+
+class Decoder(SessionClassifier):
+    """Learns a paradigm from a cohort, and then decodes a new person from a few of their trials.
+
+    Epochs are `mne.Epochs`, a list of them, or an array (n_trials, n_channels, n_times). They may
+    be filtered or not, in any unit, and differ in channels, rate and times. Nothing needs tuning.
+
+    Parameters
+    ----------
+    paradigm : "motor-imagery", "erp", "ssvep" or "mental-task"
+    frequencies : sequence of float
+        For SSVEP, the flicker rates in Hz, in any order. A class may have none, such as rest.
+    band : (low, high) in Hz, or None
+        The frequencies to use. By default 8–30 for motor imagery, 4–30 for mental tasks, up to 12
+        for ERPs and 4–90 for SSVEP.
+    features : transformer or None
+        One of `bcimtl.features`, or another transformer of epochs, in place of the paradigm's own.
+    model : classifier or None
+        One of bcimtl's classifiers, in place of the `MultitaskDiscriminant`.
+    sfreq, ch_names, tmin
+        The rate (Hz), channels and first time (s) of epochs that come as arrays.
+    random_state : int, RandomState or None
+        Seeds a replaced model. The Decoder's own always gives the same fit.
+
+    Attributes
+    ----------
+    classes_, subjects_ : the sorted labels and ids.
+    ch_names_ : the channels that are used.
+    converged_ : bool
+    """
+
+    __metadata_request__fit: ClassVar = {
+        "X_target_labeled": True,
+        "y_target_labeled": True,
+        "X_target_unlabeled": True,
+    }
+
+    def __init__(
+        self,
+        paradigm: str = "motor-imagery",
+        *,
+        frequencies: Sequence[float] | None = None,
+        band: tuple[float, float] | None = None,
+        features: Any = None,
+        model: Any = None,
+        sfreq: float | None = None,
+        ch_names: Sequence[str] | None = None,
+        tmin: float | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.paradigm = paradigm
+        self.frequencies = frequencies
+        self.band = band
+        self.features = features
+        self.model = model
+        self.sfreq = sfreq
+        self.ch_names = ch_names
+        self.tmin = tmin
+        self.random_state = random_state
+
+    def check_settings(self) -> Recipe:
+        """Raise an `InputError` that names any setting that is wrong; needs no data."""
+        return Recipe.read(
+            self.paradigm, self.frequencies, self.band, self.features, self.model, self.random_state
+        )
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        subjects: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+        X_target_labeled: Any = None,
+        y_target_labeled: ArrayLike | None = None,
+        X_target_unlabeled: Any = None,
+    ) -> Self:
+        """Learn from a cohort, or from one person.
+
+        Parameters
+        ----------
+        X : epochs, each subject's in the order of recording
+        y : (n_trials,) labels; NaN or None where there is none
+        subjects, sessions : (n_trials,) ids, or one for each item of a list of epochs
+        subject_groups, covariates : labels and numbers that describe the subjects
+            A mapping or table by subject id, or one row for each trial.
+        X_target_labeled, y_target_labeled, X_target_unlabeled
+            A new person's calibration, under MOABB's names. The result is adapted to it.
+        """
+        recipe = self.check_settings()
+        self.__dict__.pop("converged_", None)  # a failed fit must not leave a half-new model
+        epochs = Epochs.read(X, Axes(self.sfreq, self.ch_names, self.tmin))
+        if not len(epochs):
+            raise InputError("There are no trials.")
+        codes = self._learn_codes(epochs.per_trial(y), len(epochs))
+        self.subjects_, owners = encode_subjects(epochs.per_trial(subjects), len(epochs))
+        names = session_names(epochs.per_trial(sessions), len(epochs))
+        self._traits = {
+            name: per_subject(values, name, self.subjects_, owners)
+            for name, values in given_traits(subject_groups, covariates).items()
+        }
+        self._told: dict[str, pd.DataFrame] = {}
+        self._array_axes = epochs.shared_axes()
+        self._hold(
+            Fitted.fit(recipe, Trials(epochs, codes, names), self.subjects_, owners, self._traits)
+        )
+        self.ch_names_ = self._fitted.preparation.ch_names
+        if X_target_labeled is not None or y_target_labeled is not None:
+            self.__dict__.update(vars(self.adapt(X_target_labeled, y_target_labeled)))
+        if X_target_unlabeled is not None:
+            self.__dict__.update(vars(self.adapt(X_target_unlabeled)))
+        return self
+
+    def adapt(
+        self,
+        X: Any = None,
+        y: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+        subject: Any = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+    ) -> Self:
+        """A Decoder for one person, from any calibration or none; this one is unchanged.
+
+        The trials may be of one class, or unlabelled (no y, or NaN or None in it). The person is
+        new, unless `subject` names one from `fit`. Adapting the result again adds trials: to the
+        latest session or, with a new id in `sessions`, to a new one that starts from the earlier.
+        """
+        epochs = self._read(X)
+        if X is None and y is not None:
+            raise InputError("adapt was given y without X.")
+        codes = self._find_codes(epochs.per_trial(y), len(epochs))
+        adapted, fitted = copy(self), self._fitted
+        index = None if subject is None else find_subjects(subject, self.subjects_, 1)[0]
+        if not fitted.is_personal:
+            fitted = fitted.start(index)
+            adapted.subjects_ = (
+                np.array([SOLE_SUBJECT]) if index is None else self.subjects_[[index]]
+            )
+            adapted._told = (
+                {} if index is None else {n: t.iloc[[index]] for n, t in self._traits.items()}
+            )
+            adapted._traits = {name: rows.iloc[:0] for name, rows in self._traits.items()}
+        for name, values in given_traits(subject_groups, covariates).items():
+            check_known(name, self._traits)
+            row = for_one_subject(values, name, len(epochs), self._traits[name].shape[1])
+            adapted._told = adapted._told | {name: row}
+        names = session_names(
+            epochs.per_trial(sessions), len(epochs), list(fitted.people[0].sessions)
+        )
+        return adapted._hold(fitted.adapt(Trials(epochs, codes, names), adapted._told))
+
+    def predict_proba(
+        self, X: Any, subjects: ArrayLike | None = None, sessions: ArrayLike | None = None
+    ) -> NDArray:
+        """Class probabilities (n_trials, n_classes). Each trial is decoded alone.
+
+        Without `subjects`, the trials are the target's: the adapted person, the one person of
+        `fit`, or else someone unseen. Without `sessions`, they belong to that person's latest.
+        """
+        epochs, fitted = self._read(X), self._fitted
+        subjects, sessions = epochs.per_trial(subjects), epochs.per_trial(sessions)
+        if not len(epochs):
+            return np.empty((0, len(self.classes_)))
+        if subjects is None and len(self.subjects_) > 1:
+            fitted, owners = fitted.start(None), np.zeros(len(epochs), dtype=np.intp)
+        else:
+            owners = find_subjects(subjects, self.subjects_, len(epochs))
+        names = None if sessions is None else session_names(sessions, len(epochs))
+        return fitted.probabilities(epochs, owners, names)
+
+    def patterns(self) -> pd.DataFrame:
+        """Scalp patterns, in columns `subject`, `part`, `class`, `channel` and `value`.
+
+        A value is how a class differs from the mean of the classes, in the band and at the time
+        where the common effect peaks. `part` is "common", or "own" for a subject's departure from
+        that. Rhythms are in dB, and ERPs in units of the EEG's usual amplitude. SSVEP has one
+        pattern for all classes: the response's power over the background's.
+        """
+        return self._table("channel")
+
+    def spectra(self) -> pd.DataFrame:
+        """As `patterns`, by `frequency` (Hz), at the channel and time of the peak."""
+        return self._table("frequency")
+
+    def time_courses(self) -> pd.DataFrame:
+        """As `patterns`, by `time` (s), at the channel and band of the peak; empty for SSVEP."""
+        return self._table("time")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        return tags
+
+    def _hold(self, fitted: Fitted) -> Self:
+        self._fitted, self.converged_ = fitted, fitted.model.converged_
+        return self
+
+    def _read(self, X: Any) -> Epochs:
+        check_is_fitted(self)
+        return Epochs.read(X, Axes(self.sfreq, self.ch_names, self.tmin), self._array_axes)
+
+    def _table(self, axis: str) -> pd.DataFrame:
+        check_is_fitted(self)
+        return table(self._fitted, axis, self.subjects_, self.classes_)

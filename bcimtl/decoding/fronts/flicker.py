@@ -1,0 +1,152 @@
+"""Steady-state responses: the power at each flicker rate and harmonic, against its neighbours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh
+
+from bcimtl.data.trials import Signals
+from bcimtl.decoding.fronts.base import Maps, OwnFront, Session
+from bcimtl.models.discriminant import MultitaskDiscriminant
+from bcimtl.models.discriminant.matrices import mean_diagonal, power
+
+_N_HARMONICS = 3
+_NEIGHBOURHOOD = 8.0  # Hz to each side
+_MOST_FILTERS = 10
+_COHORT_TRIALS = 10  # what the cohort's spatial weighting is worth
+_TIE = 0.5  # the share of a harmonic's weighting that is common to all harmonics
+_HALF_SATURATION = 3.0
+_RIDGE = 1e-6
+SHRINK = 1.0
+FLOOR = 0.02
+ROT = 1
+
+
+class Reference(NamedTuple):
+    """The responses' excess covariance, summed over trials, after whitening by their neighbours."""
+
+    excess: NDArray  # (n_harmonics, n_filters, n_filters)
+    n_trials: float
+
+
+@dataclass(frozen=True)
+class Flicker(OwnFront):
+    """Each trial is whitened by its own neighbouring frequencies, and then weighted spatially.
+
+    A person's weighting is the same for all rates, so it is learned without labels.
+    """
+
+    axes: Signals
+    frequencies: NDArray  # (n_rates, n_harmonics) Hz
+    highest: float  # Hz; harmonics above it are not used
+    filters: NDArray  # (n_channels, n_filters), which whiten the cohort's background
+    patterns: NDArray  # the same shape: how each filter's source shows at the scalp
+    excess: NDArray  # (n_harmonics, n_filters, n_filters) of one of the cohort's trials
+
+    @classmethod
+    def fit(cls, sessions: Sequence[Session], rates: Sequence[float], highest: float) -> Self:
+        """Learn the cohort's spatial filters and weighting."""
+        axes = sessions[0].signals.axes()
+        harmonics = np.arange(1, _N_HARMONICS + 1)
+        frequencies = np.outer(rates, harmonics[harmonics * min(rates) <= highest])
+        response = background = np.zeros((len(axes.ch_names),) * 2)
+        for signals, _ in sessions:
+            data = signals.data / np.linalg.norm(signals.data, axis=(1, 2), keepdims=True).clip(
+                min=1e-12
+            )
+            peaks, spectrum, neighbours = _fourier(data, signals.sfreq, frequencies[:, 0])
+            response = response + _products(peaks / np.sqrt(len(rates)))
+            background = background + _products(spectrum * np.sqrt(neighbours.mean(axis=0)))
+        background = background + _RIDGE * mean_diagonal(background) * np.eye(len(background))
+        filters = eigh(response, background)[1][:, -_MOST_FILTERS:]
+        patterns = background @ filters / np.sqrt(np.diagonal(background))[:, None]
+        front = cls(axes, frequencies, highest, filters, patterns, np.empty(0))
+        means = [_excess(front.reduce(signals)).mean(axis=0) for signals, _ in sessions]
+        return replace(front, excess=np.mean(means, axis=0))
+
+    @property
+    def unseen(self) -> Reference:
+        return Reference(_COHORT_TRIALS * self.excess, _COHORT_TRIALS)
+
+    def default_model(self) -> MultitaskDiscriminant:
+        return MultitaskDiscriminant(len(self.frequencies), standardize="together")
+
+    def reduce(self, signals: Signals) -> NDArray:
+        """Whitened Fourier coefficients, (n_trials, n_rates, n_harmonics, n_filters)."""
+        used = self.frequencies <= self.highest
+        peaks, spectrum, neighbours = _fourier(
+            self.filters.T @ signals.data, signals.sfreq, self.frequencies[used]
+        )
+        n_filters, n_neighbours = self.filters.shape[1], 2 * np.count_nonzero(neighbours, axis=1)
+        share = (SHRINK * n_filters / (SHRINK * n_filters + 4 * n_neighbours))[:, None, None]
+        whitened = np.zeros((len(peaks), *used.shape, n_filters), dtype=complex)
+        for trial, (peak, bins) in enumerate(zip(peaks, spectrum, strict=True)):
+            noise = ((neighbours[:, None] * bins) @ bins.conj().T).real
+            level = (
+                mean_diagonal(noise)[:, None, None] + 1e-12 * np.mean(np.abs(bins) ** 2) + 1e-300
+            )
+            whitener = power((1 - share) * noise + share * level * np.eye(n_filters), -0.5)
+            passed = mean_diagonal(whitener @ noise @ whitener)[:, None].clip(min=1e-6)
+            whitened[trial, used] = (whitener @ peak.T[..., None])[..., 0] / np.sqrt(passed)
+        return whitened
+
+    def calibrate(
+        self, summaries: NDArray, codes: NDArray, start: Reference, trust: float
+    ) -> tuple[Reference, NDArray]:
+        worth = min(start.n_trials, max(trust, _COHORT_TRIALS))
+        own = _excess(summaries)
+        total = own.sum(axis=0) + worth / start.n_trials * start.excess
+        # A trial that helped to choose its own weighting would look better than later ones.
+        return Reference(total, worth + len(own)), _powers(summaries, total - own)
+
+    def transform(self, summaries: NDArray, reference: Reference) -> NDArray:
+        return _powers(summaries, reference.excess[None])
+
+    def describe(self, effects: NDArray, common: NDArray, reference: Reference) -> Maps:
+        frequencies = self.frequencies.ravel()
+        order = [i for i in np.argsort(frequencies) if frequencies[i] <= self.highest]
+        excess = reference.excess[0] / reference.n_trials * len(self.frequencies)
+        strength = np.sum(self.patterns @ excess * self.patterns, axis=1)
+        return {
+            "channel": (np.array(self.axes.ch_names), np.tile(strength, (len(effects), 1))),
+            "frequency": (frequencies[order], effects[:, order]),
+        }
+
+
+def _fourier(data: NDArray, sfreq: float, frequencies: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The coefficients at the frequencies and at all bins, and each one's weights over the bins."""
+    n_times = data.shape[-1]
+    waves = np.exp(-2j * np.pi * np.outer(np.arange(n_times) / sfreq, frequencies))
+    distances = np.abs(np.fft.rfftfreq(n_times, 1 / sfreq) - frequencies[:, None])
+    spacing = sfreq / n_times
+    near = (distances > 1.4 * spacing) & (distances < max(_NEIGHBOURHOOD, 6 * spacing))
+    weights = near / near.sum(axis=1, keepdims=True).clip(min=1)
+    return data @ waves.real + 1j * (data @ waves.imag), np.fft.rfft(data), weights
+
+
+def _products(coefficients: NDArray) -> NDArray:
+    return np.tensordot(coefficients, coefficients.conj(), ((0, 2), (0, 2))).real
+
+
+def _excess(summaries: NDArray) -> NDArray:
+    """Each trial's covariance beyond the background's, (n_trials, n_harmonics, n, n)."""
+    n_filters = summaries.shape[-1]
+    energies = np.mean(np.abs(summaries) ** 2, axis=-1)
+    products = (summaries[..., None] * summaries[..., None, :].conj()).real
+    excess = products - (energies > 0)[..., None, None] * np.eye(n_filters)
+    # No single trial may decide the weighting.
+    excess = np.mean(excess / np.maximum(1, energies / 10)[..., None, None], axis=1)
+    return (1 - _TIE) * excess + _TIE * excess.mean(axis=1, keepdims=True)
+
+
+def _powers(summaries: NDArray, excess: NDArray) -> NDArray:
+    """Weighted powers, which are 1 for noise, squashed so that classes have like spreads."""
+    values, vectors = np.linalg.eigh(excess)
+    weights = values.clip(min=0) + FLOOR * np.abs(values).max(axis=-1, keepdims=True) + 1e-12
+    weights /= weights.sum(axis=-1, keepdims=True)
+    along = np.abs(summaries.swapaxes(1, 2) @ vectors) ** 2
+    powers = np.sum(along * weights[:, :, None], axis=-1).swapaxes(1, 2)
+    return (powers / (powers + _HALF_SATURATION)).reshape(len(summaries), -1)

@@ -1,0 +1,198 @@
+"""Bringing anyone's epochs to the cohort's channels, times and band, each trial alone."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import dct, idct
+
+from bcimtl.data.channels import channel_key, tidy
+from bcimtl.data.trials import Signals
+from bcimtl.errors import InputError, listing
+from bcimtl.models.discriminant.matrices import of_eigenvalues
+
+ROLL_OFF = 1.2
+"""The ratio of frequencies over which the response falls to nothing, outside the band."""
+
+_FEWEST_CHANNELS = 3
+_FEWEST_SAMPLES = 4
+_SLACK = 1.5  # samples by which epochs may fall short at either end
+_FLAT = 1e-4  # of the trial's amplitude
+_BATCH = 2_000_000  # samples
+
+
+class Prepared(NamedTuple):
+    """Trials of unit amplitude on the cohort's axes."""
+
+    data: NDArray  # (n_trials, n_channels, n_times)
+    amplitudes: NDArray  # (n_trials,) the RMS of the median channel, in the recording's unit
+    live: NDArray[np.bool_]  # (n_trials, n_channels) which channels carried a signal
+    channels: NDArray[np.bool_]  # (n_channels,) which channels every trial came with
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The cohort's axes, and how its channels covary, from which missing ones are filled in."""
+
+    ch_names: list[str]
+    start: float  # seconds from the event to the start of the first sample's interval
+    duration: float
+    n_times: int
+    band: tuple[float, float]  # Hz
+    needed: float  # Hz, the highest frequency that a recording must hold
+    covariance: NDArray | None = None  # (n_channels, n_channels)
+
+    @classmethod
+    def plan(
+        cls, parts: Sequence[Signals], band: tuple[float, float], needed: float, decimate: bool
+    ) -> Self:
+        """For the times that all parts cover, and the channels that half of their trials have."""
+        start = max(part.tmin - 0.5 / part.sfreq for part in parts)
+        stop = min(part.tmin + (part.data.shape[2] - 0.5) / part.sfreq for part in parts)
+        sfreq = min(part.sfreq for part in parts)
+        if stop <= start:
+            raise InputError("The epochs have no time in common; compare their tmin and tmax.")
+        rate = min(sfreq, 2 * ROLL_OFF * band[1]) if decimate else sfreq
+        n_times = round((stop - start) * rate)
+        if n_times < _FEWEST_SAMPLES:
+            raise InputError(
+                f"The epochs share {stop - start:.3g} s, which is too short for frequencies up to "
+                f"{min(band[1], sfreq / 2):g} Hz."
+            )
+        votes: Counter[str] = Counter()
+        spelling: dict[str, str] = {}
+        for part in parts:
+            for key, name in zip(_keys(part.ch_names), part.ch_names, strict=True):
+                votes[key] += len(part.data)
+                spelling.setdefault(key, tidy(name) if key == channel_key(name) else name)
+        total = sum(len(part.data) for part in parts)
+        names = [spelling[key] for key, count in votes.items() if 2 * count >= total]
+        if not names:
+            raise InputError("No channel is in half of the trials; compare the channels' names.")
+        return cls(names, start, stop - start, n_times, band, needed)
+
+    @property
+    def sfreq(self) -> float:
+        """The prepared trials' rate, in Hz."""
+        return self.n_times / self.duration
+
+    def signals(self, data: NDArray) -> Signals:
+        """Prepared trials with their axes."""
+        return Signals(data, self.sfreq, self.ch_names, self.start + 0.5 / self.sfreq)
+
+    def align(self, parts: Iterable[Signals]) -> Prepared:
+        """Pick, crop, filter and scale; channels that are missing or flat are left at zero."""
+        data, live, channels = [], [], np.ones(len(self.ch_names), dtype=bool)
+        for part in parts:
+            places, picks = self._match(part)
+            samples, present = self._crop(part), np.isin(np.arange(len(channels)), places)
+            channels &= present
+            step = max(1, _BATCH // part.data[0].size)
+            for first in range(0, len(part.data), step):
+                x = part.data[first : first + step, picks, samples].astype(float)
+                data.append(np.zeros((len(x), len(channels), self.n_times)))
+                # Without its first value, a constant is exactly zero and not rounding noise.
+                data[-1][:, places] = self._filter(x - x[..., :1], part.sfreq)
+        joined = np.concatenate(data)
+        levels = np.sqrt(np.mean(joined**2, axis=2))
+        ranked = np.sort(levels, axis=1)
+        middles = levels.shape[1] - (np.count_nonzero(levels, axis=1) + 1) // 2
+        amplitudes = ranked[np.arange(len(ranked)), middles.clip(max=levels.shape[1] - 1)]
+        live = levels > _FLAT * amplitudes[:, None]
+        amplitudes[amplitudes == 0] = 1
+        return Prepared(joined / amplitudes[:, None, None], amplitudes, live, channels)
+
+    def with_covariance(self, sessions: Sequence[Prepared]) -> Self:
+        """Learn how the channels covary, from the trials that have each pair."""
+        products = counts = np.zeros((len(self.ch_names),) * 2)
+        for data, _, live, _ in sessions:
+            powers = np.mean(data**2, axis=(1, 2)).clip(min=1)
+            weights = np.minimum(1, 3 * np.median(powers) / powers) ** 2 / np.median(powers)
+            products = products + np.tensordot(
+                weights[:, None, None] * data, data, ((0, 2), (0, 2))
+            )
+            counts = counts + live.T.astype(float) @ live
+        if not products.any():
+            raise InputError(
+                f"The epochs hold no signal from {self.band[0]:g} to {self.band[1]:g} Hz."
+            )
+        covariance = of_eigenvalues(products / counts.clip(min=1), np.abs)
+        return replace(self, covariance=covariance / np.trace(covariance))
+
+    def complete(self, prepared: Prepared) -> Prepared:
+        """Fill in missing channels, and what an average reference took, by their expectation."""
+        assert self.covariance is not None
+        data, _, live, _ = prepared
+        sums = np.sqrt(np.mean(data.sum(axis=1) ** 2, axis=1))
+        states = np.column_stack([live, sums < 10 * _FLAT * live.sum(axis=1)])
+        for state in np.unique(states, axis=0):
+            seen = np.eye(len(self.ch_names))[:, state[:-1]]
+            if state[-1]:
+                seen = seen - seen.mean(axis=1, keepdims=True)
+            cross = self.covariance @ seen
+            if seen.size:
+                fill = cross @ np.linalg.pinv(seen.T @ cross, rtol=1e-9, hermitian=True) @ seen.T
+                rows = (states == state).all(axis=1)
+                data[rows] = fill @ data[rows]
+        return prepared
+
+    def _match(self, part: Signals) -> tuple[list[int], list[int]]:
+        """Which of the cohort's channels the part has, and where."""
+        index = {key: i for i, key in enumerate(_keys(part.ch_names))}
+        wanted = _keys(self.ch_names)
+        places = [i for i, key in enumerate(wanted) if key in index]
+        if len(places) < (fewest := min(_FEWEST_CHANNELS, ceil(len(wanted) / 2))):
+            raise InputError(
+                f"The epochs have {len(places)} of the model's channels, and need at least "
+                f"{fewest}. It uses {listing(self.ch_names)}; their good channels are "
+                f"{listing(part.ch_names)}."
+            )
+        return places, [index[wanted[i]] for i in places]
+
+    def _crop(self, part: Signals) -> slice:
+        if part.sfreq <= 2 * self.needed:
+            raise InputError(
+                f"The sampling rate is {part.sfreq:g} Hz, but {self.needed:g} Hz needs a rate "
+                f"above {2 * self.needed:g} Hz."
+            )
+        first = (self.start - part.tmin) * part.sfreq + 0.5
+        length, n_times = self.duration * part.sfreq, part.data.shape[2]
+        slack = _SLACK * max(1, part.sfreq / 100)
+        if first < -slack or first + length > n_times + slack:
+            raise InputError(
+                f"The epochs span {part.tmin:.4g} to {part.tmin + (n_times - 1) / part.sfreq:.4g} "
+                f"s, but the model needs the time span from {self.start + 0.005:.2f} to "
+                f"{self.start + self.duration - 0.005:.2f} s."
+            )
+        return slice(max(0, round(first)), round(first) + round(length))
+
+    def _filter(self, x: NDArray, sfreq: float) -> NDArray:
+        """Band-pass and resample in the cosine transform, whose mirroring makes no jumps."""
+        low, high = self.band
+        kept = dct(x, norm="forward")[..., : self.n_times]
+        frequencies = cosine_frequencies(x.shape[-1], sfreq)[: self.n_times]
+        response = fade(frequencies, high, high * ROLL_OFF)
+        response *= fade(frequencies, low, low / ROLL_OFF) if low else frequencies > 0
+        return idct(kept * response, n=self.n_times, norm="forward")
+
+
+def cosine_frequencies(n_times: int, sfreq: float) -> NDArray:
+    """The frequency in Hz of each coefficient of a cosine transform."""
+    return np.arange(n_times) * sfreq / n_times / 2
+
+
+def fade(frequencies: NDArray, full: float, none: float) -> NDArray:
+    """An amplitude response that falls from 1 at `full` to 0 at `none`, as a quarter cosine."""
+    way = np.log(frequencies.clip(min=1e-9) / full) / np.log(none / full)
+    return np.sin(np.pi / 2 * (1 - way.clip(0, 1)))
+
+
+def _keys(names: Sequence[str]) -> list[str]:
+    """What identifies each channel. `C3-A1` and `C3-A2` keep their full names."""
+    keys = [channel_key(name) for name in names]
+    counts = Counter(keys)
+    return [key if counts[key] == 1 else name for key, name in zip(keys, names, strict=True)]

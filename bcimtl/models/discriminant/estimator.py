@@ -1,0 +1,288 @@
+"""The multitask discriminant as a scikit-learn classifier."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
+from math import isqrt
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+from sklearn.utils.validation import check_is_fitted
+
+from bcimtl.errors import InputError
+from bcimtl.models.base import SessionClassifier
+from bcimtl.models.discriminant.fitted import Cohort, Layout, Member, Record, Rules
+from bcimtl.models.discriminant.sample import Sample, flat
+from bcimtl.models.discriminant.structure import sketch
+from bcimtl.models.discriminant.temperature import Temperature, rehearse
+from bcimtl.models.scaling import Scaling, Standardize, check_standardize
+from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, session_names
+from bcimtl.models.traits import Design
+
+
+@dataclass(frozen=True)
+class Person:
+    """A subject's sessions, in the order of recording, and what was made of their trials."""
+
+    sessions: list[str]
+    record: Record
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The trials that `adapt` was given, and the person's past in `fit`, if any."""
+
+    sample: Sample
+    earlier: Record | None
+
+
+class MultitaskDiscriminant(SessionClassifier):
+    """Linear discriminant analysis whose class effects and noise have priors from the cohort.
+
+    A trial's features are `n_views` equal rows, such as one for each time or frequency band. The
+    model learns in which views and along which columns the classes differ, how subjects depart
+    from that, and how far to trust its own probabilities. It needs no sampling.
+
+    Parameters
+    ----------
+    n_views : int
+        The number of rows, which lie one after the other in X.
+    symmetric : bool
+        Whether a row is the upper triangle of a symmetric matrix, like a tangent vector.
+    max_shift : float
+        By how many views a subject's effect may be early or late.
+    standardize : bool or "together"
+        Scale each feature by its own SD, or by one SD for all.
+    random_state
+        Accepted so that models are interchangeable; the same trials always give the same fit.
+
+    Attributes
+    ----------
+    classes_, subjects_ : the sorted labels and ids.
+    common_effects_ : (n_classes, n_features) each class's mean less the mean of the classes, in
+        the features' own units: forward patterns, not weights.
+    effects_ : (n_subjects, n_classes, n_features) the same for each subject.
+    gains_ : (n_subjects,) how strongly each subject shows the common effects; 1 is usual.
+    shifts_ : (n_subjects,) how many views later than usual they show them.
+    """
+
+    def __init__(
+        self,
+        n_views: int = 1,
+        *,
+        symmetric: bool = False,
+        max_shift: float = 0.0,
+        standardize: Standardize = True,
+        random_state: Any = None,
+    ) -> None:
+        self.n_views = n_views
+        self.symmetric = symmetric
+        self.max_shift = max_shift
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        """Raise an InputError for a setting that no data could make valid."""
+        check_standardize(self.standardize)
+        if not (isinstance(self.n_views, Integral) and self.n_views > 0):
+            raise InputError(f"n_views must be a whole number from 1 up, not {self.n_views!r}.")
+        if not (isinstance(self.max_shift, Real) and 0 <= self.max_shift < self.n_views):
+            raise InputError(f"max_shift must be from 0 to below n_views, not {self.max_shift!r}.")
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        subjects: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+    ) -> Self:
+        """Learn from X (n_trials, n_features) and y (n_trials,), which is NaN or None if unknown.
+
+        `subjects` and `sessions` hold an id for each trial; a subject's trials come in the order
+        of recording. Each session has its own centre. `subject_groups` and `covariates` describe
+        subjects, and shift what is expected of them as far as the cohort bears that out.
+        """
+        self.check_settings()
+        self.__dict__.pop("converged_", None)  # a failed fit must not leave a half-new model
+        X = self._checked_features(X, reset=True)
+        self._check_shape()
+        codes = self._learn_codes(y, len(X))
+        self.subjects_, owners = encode_subjects(subjects, len(X))
+        self._design = Design.fit(subject_groups, covariates, self.subjects_, owners)
+        self._scaling = Scaling.fit(X, self.standardize)
+        names, rng = session_names(sessions, len(X)), np.random.default_rng(0)
+
+        members, known = [], []
+        for index, design in enumerate(self._design.matrix):
+            rows = owners == index
+            own, sample = self._sample(X[rows], codes[rows], names[rows], [])
+            members.append(Member(sample, sketch(sample, len(self.classes_), rng), design))
+            known.append(own)
+        if not any(member.sketch.error for member in members):
+            raise InputError(
+                "No session of any subject has two classes, so the classes cannot be told from "
+                "the differences between subjects and sessions."
+            )
+        layout = Layout(len(self.classes_), self.symmetric, self.max_shift)
+        self._cohort, records = Cohort.fit(members, layout, rng)
+        self._temperature = Temperature.fit(
+            rehearse(members, layout, rng), self._cohort.frequencies
+        )
+        self._people = [
+            Person(own, record, self._cohort.rules(record, member.design))
+            for own, record, member in zip(known, records, members, strict=True)
+        ]
+        self._calibration: Calibration | None = None
+        self.converged_ = True
+        return self
+
+    def adapt(
+        self,
+        X: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+        subject: Any = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+    ) -> Self:
+        """A model for one person, from any number of their trials; this model is unchanged.
+
+        Without y, the trials are unlabelled. The person is new, unless `subject` names one from
+        `fit`. Adapting the result again adds to the same person's trials.
+        """
+        check_is_fitted(self)
+        if X is None and y is not None:
+            raise InputError("adapt was given y without X.")
+        adapted = copy(self) if self._calibration and subject is None else self._start(subject)
+        X = (
+            self._checked_features(X, reset=False, min_trials=0)
+            if X is not None
+            else np.empty((0, self.n_features_in_))
+        )
+        codes = self._find_codes(y, len(X))
+        adapted._design = adapted._design.told(subject_groups, covariates, len(X))
+        past = adapted._calibration
+        assert past is not None
+        known = adapted._people[0].sessions if adapted._people else []
+        known, added = self._sample(X, codes, session_names(sessions, len(X), known), known)
+        sample = Sample(*map(np.concatenate, zip(past.sample, added, strict=True)))
+        adapted._calibration = Calibration(sample, past.earlier)
+        record = self._cohort.record(sample, past.earlier)
+        adapted._people = [
+            Person(known, record, self._cohort.rules(record, adapted._design.matrix[0]))
+        ]
+        return adapted
+
+    def predict_proba(
+        self, X: ArrayLike, subjects: ArrayLike | None = None, sessions: ArrayLike | None = None
+    ) -> NDArray:
+        """(n_trials, n_classes), with the classes as frequent beforehand as they were in `fit`.
+
+        Without `sessions`, trials belong to their subject's latest. An unknown session is a new
+        one, without calibration.
+        """
+        Z, parts = self._coordinates(X, subjects, sessions)
+        frequencies = self._cohort.frequencies
+        logits = np.empty((len(Z), len(frequencies)))
+        for rows, rules, session in parts:
+            scores = rules.scores(Z[rows], session, frequencies)
+            logits[rows] = self._temperature.logits(scores, rules.sizes[session])
+        return softmax(logits + np.log(frequencies), axis=1)
+
+    def compress(
+        self,
+        X: ArrayLike,
+        n_coordinates: int,
+        subjects: ArrayLike | None = None,
+        sessions: ArrayLike | None = None,
+    ) -> NDArray:
+        """The coordinates with the largest effects, around each session's centre.
+
+        The result is (n_trials, at most n_coordinates), for a model that needs few features.
+        """
+        Z, parts = self._coordinates(X, subjects, sessions)
+        for rows, rules, session in parts:
+            Z[rows] -= rules.centres[session]
+        prior = self._cohort.basis.prior
+        return (Z * np.sqrt(prior))[:, np.argsort(-prior, kind="stable")[:n_coordinates]]
+
+    @property
+    def common_effects_(self) -> NDArray:
+        average = self._design.of(None).matrix[0]
+        return self._in_data_units(self._cohort.belief.template(average).mean)
+
+    @property
+    def effects_(self) -> NDArray:
+        return np.array([self._in_data_units(p.rules.posterior.effects) for p in self._people])
+
+    @property
+    def gains_(self) -> NDArray:
+        return np.array([person.rules.posterior.gain for person in self._people])
+
+    @property
+    def shifts_(self) -> NDArray:
+        weights = np.array([person.rules.posterior.shift_weights for person in self._people])
+        return weights @ (np.arange(weights.shape[1]) - weights.shape[1] // 2) / 2
+
+    def _check_shape(self) -> None:
+        n_columns, left = divmod(self.n_features_in_, self.n_views)
+        if left:
+            raise InputError(f"{self.n_features_in_} features are not {self.n_views} equal views.")
+        side = isqrt(2 * n_columns)
+        if self.symmetric and side * (side + 1) != 2 * n_columns:
+            raise InputError(f"{n_columns} features are not the triangle of a symmetric matrix.")
+
+    def _views(self, X: NDArray) -> NDArray:
+        return self._scaling.apply(X).reshape(len(X), self.n_views, X.shape[1] // self.n_views)
+
+    def _sample(
+        self, X: NDArray, codes: NDArray, names: NDArray, known: list[str]
+    ) -> tuple[list[str], Sample]:
+        """One person's sessions with any new ones last, and their trials."""
+        order = {name: i for i, name in enumerate(dict.fromkeys([*known, *names.tolist()]))}
+        sessions = np.array([order[name] for name in names.tolist()], dtype=np.intp)
+        return list(order), Sample(self._views(X), codes, sessions)
+
+    def _start(self, subject: Any) -> Self:
+        """A model of one person that holds nobody else's record."""
+        start = copy(self)
+        index = None if subject is None else find_subjects(subject, self.subjects_, 1)[0]
+        if self._calibration:
+            return start
+        nothing = np.empty(0, dtype=np.intp)
+        sample = Sample(self._views(np.empty((0, self.n_features_in_))), nothing, nothing)
+        start.subjects_ = np.array([SOLE_SUBJECT]) if index is None else self.subjects_[[index]]
+        start._people = [] if index is None else [self._people[index]]
+        start._calibration = Calibration(sample, None if index is None else start._people[0].record)
+        start._design = self._design.of(index)
+        return start
+
+    def _coordinates(
+        self, X: ArrayLike, subjects: ArrayLike | None, sessions: ArrayLike | None
+    ) -> tuple[NDArray, Iterator[tuple[NDArray, Rules, int]]]:
+        """The trials in the cohort's basis, and which rows fall under which rule."""
+        check_is_fitted(self)
+        Z = flat(self._cohort.basis.project(self._views(self._checked_features(X, reset=False))))
+        owners = find_subjects(subjects, self.subjects_, len(Z))
+        given = None if sessions is None else session_names(sessions, len(Z))
+
+        def parts() -> Iterator[tuple[NDArray, Rules, int]]:
+            for owner in np.unique(owners):
+                person, rows = self._people[owner], np.flatnonzero(owners == owner)
+                names = session_names(
+                    None if given is None else given[rows], len(rows), person.sessions
+                )
+                for name in np.unique(names):
+                    session = person.sessions.index(name) if name in person.sessions else -1
+                    yield rows[names == name], person.rules, session
+
+        return Z, parts()
+
+    def _in_data_units(self, effects: NDArray) -> NDArray:
+        return self._cohort.basis.restore(effects) * self._scaling.scale

@@ -1,0 +1,98 @@
+"""Covariances of features that form a matrix, from few trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.models.discriminant.matrices import mean_diagonal, power
+
+_LEAST_SHRINKAGE = 1e-3
+_LEAST_OWN = 0.02
+OWN = 0.25
+EXTRA = 1.0
+DENSE = 1
+
+
+def shrunk(covariance: NDArray, n_samples: float, least: float = _LEAST_SHRINKAGE) -> NDArray:
+    """A sample covariance, moved towards a multiple of the identity by the OAS rule."""
+    level, n = mean_diagonal(covariance), len(covariance)
+    if not level:
+        return np.eye(n)
+    squares = np.mean(covariance**2)
+    spread = (n_samples + 1) * (squares - level**2 / n)
+    share = np.clip((squares + level**2) / spread, least, 1) if spread > 0 else 1
+    return (1 - share) * covariance + share * level * np.eye(n)
+
+
+def pooled(covariances: Sequence[NDArray], sizes: NDArray) -> NDArray:
+    """The mean of subjects' covariances, shrunk by as much as the subjects disagree."""
+    weights = sizes / sizes.sum()
+    mean = np.average(covariances, axis=0, weights=weights)
+    distance = np.sum((mean - mean_diagonal(mean) * np.eye(len(mean))) ** 2)
+    error = weights**2 @ [np.sum((each - mean) ** 2) for each in covariances]
+    return shrunk(mean, sizes.sum(), np.clip(EXTRA * error / (distance or 1), _LEAST_SHRINKAGE, 1))
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Sums of products of a subject's residuals, once whitened by the cohort's noise."""
+
+    products: NDArray  # (n_features, n_features)
+    freedom: int
+
+    @classmethod
+    def of(cls, whitened: NDArray, freedom: int) -> Self:
+        """From residuals (n_trials, n_features)."""
+        return cls((whitened.T @ whitened).astype(np.float32), freedom)
+
+    def __add__(self, other: "Scatter") -> "Scatter":
+        return Scatter(self.products + other.products, self.freedom + other.freedom)
+
+    def covariance(self, shape: tuple[int, int]) -> NDArray:
+        """The estimate, by steps from the cohort's through a Kronecker product to the sample's."""
+        n_views, n_columns = shape
+        size = len(self.products)
+        if not self.freedom or not self.products.any():
+            return np.eye(size)
+        sample = self.products.astype(float) / self.freedom
+        level = mean_diagonal(sample)
+        blocks = sample.reshape(*shape, *shape) / level
+        views = shrunk(
+            np.einsum("apbp->ab", blocks) / n_columns, OWN * self.freedom * n_columns, _LEAST_OWN
+        )
+        columns = shrunk(
+            np.einsum("apaq->pq", blocks) / n_views, OWN * self.freedom * n_views, _LEAST_OWN
+        )
+        root = np.kron(power(views, 0.5), power(columns, 0.5))
+        inverse = np.kron(power(views, -0.5), power(columns, -0.5))
+        estimate = (
+            root @ shrunk(inverse @ sample @ inverse, DENSE * OWN * self.freedom, _LEAST_OWN) @ root
+        )
+        # The level of a few numbers is itself uncertain; the cohort's counts as ten.
+        count = self.freedom * size
+        return estimate / mean_diagonal(estimate) * (count * level + 10) / (count + 10)
+
+
+def kronecker_noise(residuals: Sequence[NDArray], sizes: NDArray) -> tuple[NDArray, NDArray]:
+    """The cohort's covariances between views and between columns, whose product is the noise.
+
+    Each subject's residuals (n, n_views, n_columns) are scaled so that their products sum to
+    a covariance, which rests on that subject's `sizes` degrees of freedom.
+    """
+    n_views, n_columns = residuals[0].shape[1:]
+    views = np.eye(n_views)
+    for _ in range(2 if n_views > 1 else 1):
+        whitener = power(views, -0.5)
+        columns = pooled([gram(whitener @ r) / n_views for r in residuals], sizes * n_views)
+        whitener = power(columns, -0.5)
+        views = pooled([gram((r @ whitener).mT) / n_columns for r in residuals], sizes * n_columns)
+    return views, columns
+
+
+def gram(terms: NDArray) -> NDArray:
+    """The products between the last axis's entries, summed over the other axes."""
+    rows = terms.reshape(-1, terms.shape[-1])
+    return rows.T @ rows
