@@ -15,6 +15,9 @@ from bcimtl.models.scaling import Scaling
 
 BATCH_SIZE = 1 << 22
 """Fits are batched up to about this many weights and activations, over all chains."""
+OPEN_ENDED_BATCH_SIZE = 1 << 16
+"""A batch runs until its slowest fit converges. Past this size, a CPU loses more by that wait
+than it gains from batching."""
 MAX_ROTATED = 2500
 """The most inputs to rotate: finding their principal axes takes cubic time."""
 
@@ -71,7 +74,8 @@ def batches(
 
     Batch-mates have one layout, and trial counts within a factor of two.
     """
-    alike = defaultdict(list)
+    open_ended = settings.device == "cpu" and settings.schedule.n_draws is None
+    limit, alike = OPEN_ENDED_BATCH_SIZE if open_ended else BATCH_SIZE, defaultdict(list)
     for index, problem in enumerate(problems):
         shape = (problem.X.shape[1], problem.targets.shape[1], *problem.n_blocks.items())
         in_span = problem.span_rank(settings) is not None
@@ -80,6 +84,6 @@ def batches(
         rank = max(problems[i].span_rank(settings) or 0 for i in indices) if in_span else None
         layout = problems[indices[0]].layout(settings, rank)
         size = layout.n_weights + sum(layout.architecture.widths) * 2**size_bits
-        n_fits = max(1, BATCH_SIZE // (size * settings.schedule.n_chains))
-        for start in range(0, len(indices), n_fits):
-            yield indices[start : start + n_fits], rank
+        n_fits = max(1, limit // (size * settings.schedule.n_chains))
+        for part in np.array_split(indices, -(-len(indices) // n_fits)):
+            yield part.tolist(), rank

@@ -13,7 +13,7 @@ from bcimtl.models.overlay.problems import batches
 from bcimtl.sampling.warmup import warm_up
 
 
-def build(job: Job, seed: int, device: str) -> Batch:
+def build(job: Job, length: Length, seed: int, device: str) -> Batch:
     """All of a job's repeats as one batch with default settings."""
     estimator = OverlayClassifier if job.n_classes else OverlayRegressor
     problems, subjects = [], np.arange(job.X.shape[1])
@@ -22,6 +22,7 @@ def build(job: Job, seed: int, device: str) -> Batch:
             job.hidden,
             standardize=False,
             n_chains=N_CHAINS,
+            n_draws=length.n_draws,
             device=device,
             random_state=1000 * seed + repeat,
         )
@@ -37,7 +38,7 @@ def build(job: Job, seed: int, device: str) -> Batch:
 def sample(job: Job, length: Length, seed: int, device: str) -> Draws:
     """The time includes checking the data and choosing coordinates."""
     start = time.perf_counter()
-    batch, subjects = build(job, seed, device), np.arange(job.X.shape[1])
+    batch, subjects = build(job, length, seed, device), np.arange(job.X.shape[1])
     tests = [HeldOut(np.vstack(X), subjects.repeat(X.shape[1])) for X in job.X_test]
     _, network = batch.held_out(tests)
     warm_up(batch.kernel, length.n_warmup)
