@@ -5,18 +5,19 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from bcimtl.cli import app
-from bcimtl.evaluation import study_file
+from bcimtl.cli import app, studies
 
-QUICK = "\nn_warmup = 10\nn_draws = 10\n"
+QUICK = "\n[model_defaults]\nn_warmup = 10\nn_draws = 10\n"
 
 
 def test_the_demo_writes_a_row_for_each_subject_model_and_size(tmp_path, monkeypatch):
     short = tmp_path / "demo.toml"
-    short.write_text(study_file.DEMO.read_text() + QUICK)
-    monkeypatch.setattr(study_file, "DEMO", short)
+    short.write_text(studies.DEMO.read_text() + QUICK)
+    monkeypatch.setattr(studies, "DEMO", short)
     monkeypatch.chdir(tmp_path)
-    outcome = CliRunner().invoke(app, ["demo", "--jobs", "1"], catch_exceptions=False)
+    outcome = CliRunner().invoke(
+        app, ["demo", "--jobs", "1", "--device", "cpu"], catch_exceptions=False
+    )
     assert outcome.exit_code == 0
     assert "mtl − stl" in outcome.stdout
     results = pd.read_csv("results/demo/results.csv")

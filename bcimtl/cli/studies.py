@@ -1,13 +1,16 @@
 """The commands that run a study."""
 
+import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bcimtl.cli.errors import reporting_errors
 
 app = typer.Typer()
+
+DEMO = Path(__file__).parents[1] / "evaluation" / "demo.toml"
 
 Out = Annotated[
     Path | None,
@@ -17,6 +20,15 @@ Jobs = Annotated[
     int | None,
     typer.Option(min=1, help="Processes; results do not depend on it.", show_default="one a core"),
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Fit on this Dask cluster instead.")
+]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        metavar="cpu|cuda", help="Where the overlay network is sampled.", show_default="cpu"
+    ),
+]
 
 
 @app.command()
@@ -24,31 +36,52 @@ def run(
     study: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
     out: Out = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    device: Device = None,
 ) -> None:
-    """Run a study, and write results.csv, predictions.csv and report.html."""
+    """Run a study, and write results.csv, predictions.csv and report.html.
+
+    A study that was stopped resumes, and one that was changed computes only what that affects.
+    """
+    from bcimtl.cli import receipt
+
+    if jobs and scheduler:
+        raise typer.BadParameter("A cluster has its own workers, so give --jobs or --scheduler.")
+    out, started = out or Path("results", study.stem), time.time_ns()
+    request = receipt.request_of(study, device)
+    if summary := receipt.recall(out, request):
+        typer.echo(f"{summary}Nothing has changed, so the outputs in {out} are up to date.")
+        return
     with reporting_errors():
-        _run(study, out or Path("results", study.stem), jobs)
+        _run(study, out, request, started, n_jobs=jobs, scheduler=scheduler, device=device)
+    typer.echo(f"Wrote report.html, results.csv, predictions.csv, tables and figures to {out}")
 
 
 @app.command()
-def demo(out: Out = None, jobs: Jobs = None) -> None:
+def demo(out: Out = None, jobs: Jobs = None, device: Device = None) -> None:
     """Run a small study on a simulated cohort, offline."""
-    from bcimtl.evaluation.study_file import DEMO
-
-    run(DEMO, out, jobs)
+    run(DEMO, out, jobs, None, device)
 
 
-def _run(path: Path, out: Path, jobs: int | None) -> None:
+def _run(path: Path, out: Path, request: str, started: int, **options: Any) -> None:
+    from rich.console import Console
+
+    from bcimtl.cli import receipt
     from bcimtl.evaluation.study_file import read_study
-    from bcimtl.report import check_folder, print_summary, write_outputs
+    from bcimtl.report import print_summary, write_outputs
+    from bcimtl.report.folder import claimed
+    from bcimtl.report.outputs import OUTPUTS
     from bcimtl.report.terminal import progress_bars
 
-    study = read_study(path)
-    check_folder(out)
-    with progress_bars() as progress:
-        result = study.run(n_jobs=jobs, progress=progress)
-    try:
-        write_outputs(result, out, study.title, study.text)
-    finally:
-        print_summary(result)  # a full disk should not also cost the figures
-    typer.echo(f"Wrote results.csv, predictions.csv and report.html to {out}")
+    study, console = read_study(path), Console(record=True)
+    with claimed(out, OUTPUTS) as state:
+        for unfinished in state.glob("cache/*.part"):  # of a run that was killed
+            unfinished.unlink()
+        with progress_bars() as progress:
+            result = study.run(cache=state / "cache", progress=progress, **options)
+        try:
+            files = write_outputs(result, out, study.title, study.text)
+        finally:
+            print_summary(result, console)  # a full disk should not also cost the figures
+        if study.places is not None:
+            receipt.leave(out, request, study.places, started, files, console.export_text())

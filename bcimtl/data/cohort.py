@@ -59,6 +59,11 @@ class Cohort:
     def __repr__(self) -> str:
         return f"<Cohort of {len(self)} subjects: {listing(self.subjects)}>"
 
+    @property
+    def epoching(self) -> Epoching | None:
+        """How recordings become trials; None if they come as trials already."""
+        return getattr(self._loaders[self.subjects[0]], "epoching", None)
+
     def load(self, subject: str | int) -> Trials:
         """Read one subject's trials. Subjects may differ in layout until the cohort is `agreed`."""
         (subject,) = select_subjects([subject], self.subjects)

@@ -1,30 +1,46 @@
 """Fitting batches in parallel, with results that do not depend on the number of workers."""
 
 import hashlib
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Lock
+from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
+from joblib.externals.loky.process_executor import TerminatedWorkerError
 from threadpoolctl import threadpool_limits
 
-from bcimtl.models.base import Fold, FoldPrediction, MultitaskEstimator
+from bcimtl.errors import InputError, within
+from bcimtl.evaluation.fitting import predict_folds, predict_newcomers
+from bcimtl.models.base import Fold, FoldPrediction
 
 # Pooling has one set of weights, where the others have one a subject.
 _RELATIVE_COST = {"pooled": 0.3, "stl": 0.8}
+_UNSAMPLED_COST = 0.01
+_THREAD_LIMITS = Lock()  # they hold for a whole process, and a cluster's worker may have threads
+
+Finished = Iterator[tuple[int, list[FoldPrediction]]]
+"""Each batch's index and predictions, as they finish."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One model at one training size, over all folds."""
+    """One model over several folds. With a `source`, it is fitted on that and adapted to each."""
 
-    model: MultitaskEstimator
+    model: Any
     folds: Sequence[Fold]
+    source: Fold | None = None
+    title: str = ""  # for messages
 
     @property
     def cost(self) -> float:
-        """A guess at the time to fit, only for ordering."""
-        rows = sum(len(fold.X) for fold in self.folds)
-        return rows * _RELATIVE_COST.get(getattr(self.model, "sharing", ""), 1.0)
+        """A guess at the time to fit, for ordering and for the time remaining."""
+        rows = sum(len(fold.X) + 1 for fold in (*self.folds, *filter(None, [self.source])))
+        if not hasattr(self.model, "n_chains"):
+            return rows * _UNSAMPLED_COST
+        return rows * _RELATIVE_COST.get(self.model.sharing, 1.0)
 
 
 def derive_seed(*parts: object) -> int:
@@ -33,28 +49,46 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(digest[:4], "big") >> 1
 
 
-def fit_batches(
-    batches: Sequence[Batch], n_jobs: int | None
-) -> Iterator[tuple[int, list[FoldPrediction]]]:
-    """Each batch's index and predictions, as they finish."""
-    longest_first = sorted(range(len(batches)), key=lambda index: -batches[index].cost)
+def longest_first(batches: Sequence[Batch]) -> list[int]:
+    """The order in which to start batches, so that no long one is left to the end."""
+    return sorted(range(len(batches)), key=lambda index: -batches[index].cost)
+
+
+def fit_batches(batches: Sequence[Batch], n_jobs: int | None) -> Finished:
+    """Fit in `n_jobs` processes of this machine; by default, one a core."""
     workers = Parallel(
         min(n_jobs or cpu_count(), len(batches)),
         batch_size=1,
         max_nbytes=None,  # memory maps are read-only, which Torch does not support
         return_as="generator_unordered",
     )
-    return workers(delayed(_fit)(index, batches[index]) for index in longest_first)
-
-
-def _fit(index: int, batch: Batch) -> tuple[int, list[FoldPrediction]]:
-    """Fit on one thread: float32 sums depend on how they are shared among threads."""
-    import torch
-
-    n_threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     try:
-        with threadpool_limits(1):
-            return index, batch.model.predict_folds(batch.folds)
-    finally:
-        torch.set_num_threads(n_threads)
+        yield from workers(delayed(fit_batch)(i, batches[i]) for i in longest_first(batches))
+    except TerminatedWorkerError:
+        raise InputError(
+            "A worker process was killed, most likely for lack of memory. Run the study again "
+            "with fewer jobs."
+        ) from None
+
+
+def fit_batch(index: int, batch: Batch) -> tuple[int, list[FoldPrediction]]:
+    """The index, and a prediction for each of the batch's folds."""
+    with _one_thread(), within(batch.title):
+        if batch.source is None:
+            return index, predict_folds(batch.model, batch.folds)
+        return index, predict_newcomers(batch.model, batch.source, batch.folds)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Float32 sums depend on how they are shared among threads."""
+    torch = sys.modules.get("torch")  # a model that needs it has imported it
+    with _THREAD_LIMITS, threadpool_limits(1):
+        n_threads = torch and torch.get_num_threads()
+        if torch:
+            torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            if torch:
+                torch.set_num_threads(n_threads)

@@ -1,72 +1,115 @@
-"""What a reader must know before believing a study's scores."""
+"""Ways in which a design, or a fit, can flatter the scores."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import stats
 
 from bcimtl.data import FeatureTable
 from bcimtl.errors import listing
-from bcimtl.evaluation.scores import size_column
+from bcimtl.evaluation.findings import Finding
+from bcimtl.evaluation.plan import Data
+from bcimtl.evaluation.scores import SIZE_UNITS, size_column
 from bcimtl.evaluation.splits import Split
 
-SHUFFLED = (
-    "Labels were shuffled within each subject: this is a control, and should score at chance."
+SHUFFLED = Finding(
+    "Shuffled labels",
+    "Labels were shuffled within each subject: this is a control, and should score at chance.",
+    "the labels were shuffled, as a control",
 )
+_ORDERED = 0.25  # the share of the variance in the trials' order that class may explain
+_BY_LUCK = 0.01
 
 
-def design_cautions(trials: pd.DataFrame, splits: Sequence[Split]) -> Iterator[str]:
-    """Ways in which the recordings and their split can flatter the scores."""
-    recordings = trials.groupby(["subject", "recording"])
-    divided = np.zeros(len(trials), dtype=bool)
-    ids = recordings.ngroup().to_numpy()
+def design_findings(trials: pd.DataFrame, splits: Sequence[Split], data: Data) -> Iterator[Finding]:
+    """What the trials' order and their recordings could explain, whatever the model."""
+    is_table = isinstance(data, FeatureTable)
+    runs = trials.groupby(["subject", "session", "run"] if is_table else ["subject", "recording"])
+    ids, divided = runs.ngroup().to_numpy(), np.zeros(len(trials), dtype=bool)
     for split in splits:
-        divided |= split.test & np.isin(ids, ids[split.train])
-    one_class = (recordings["label"].transform("nunique") == 1).to_numpy()
-    if (divided & one_class).any():
-        yield (
-            f"Class is confounded with recording for {_who(trials, divided & one_class)}: a "
-            "recording holds one class and supplies both training and test trials. Anything that "
-            "differs between recordings, such as electrode contact or drowsiness, can explain "
-            "the scores."
-        )
-    if (unplaced := divided & trials["start"].isna().to_numpy()).any():
-        yield (
-            f"The times of the trials are unknown for {_who(trials, unplaced)}, so training "
-            "epochs that overlap a test epoch could not be dropped. If epochs overlap, or were "
-            "filtered together and lie close, the scores are too high."
-        )
+        divided |= split.test & np.isin(ids, ids[split.trained])
+    if not is_table:
+        yield _recording_confound(trials, ids, divided)
+        if (unplaced := divided & trials["start"].isna().to_numpy()).any():
+            text = (
+                f"The times of the trials are unknown for {_who(trials, unplaced)}, so training "
+                "epochs that overlap a test epoch could not be dropped. If epochs overlap, or were "
+                "filtered together and lie close, the scores are too high."
+            )
+            yield Finding("Overlap", text, "training and test epochs may overlap")
+    if not getattr(data, "independent", False):
+        if is_table and divided.any():
+            text = (
+                "Rows of one run both train and test. If neighbouring rows come from overlapping "
+                "windows or share a slow drift, the scores are too high: give each row its run, "
+                'and set split_by = "run".'
+            )
+            yield Finding("Overlap", text, "rows of one run both train and test")
+        if trials["label"].dtype != float:
+            yield _time_confound(trials, ids)
     if (alone := (trials.groupby("subject")["label"].transform("nunique") == 1).to_numpy()).any():
-        yield f"There is only one class for {_who(trials, alone)}, so those scores mean little."
+        text = f"The target never changes for {_who(trials, alone)}, so those scores mean little."
+        yield Finding("One class only", text, "some subjects have only one class")
 
 
-def table_cautions(table: FeatureTable, splits: Sequence[Split]) -> Iterator[str]:
-    """As `design_cautions`, for features whose making a study cannot see."""
-    trials = table.trials
-    runs = trials.groupby(["subject", "session", "run"]).ngroup().to_numpy()
-    if not table.independent and any(np.isin(runs[s.test], runs[s.train]).any() for s in splits):
-        yield (
-            "Rows of one run both train and test. If neighbouring rows come from overlapping "
-            "windows or share a slow drift, the scores are too high: give each row its run, and "
-            'set split_by = "run".'
-        )
-    if (alone := (trials.groupby("subject")["label"].transform("nunique") == 1).to_numpy()).any():
-        yield f"The target never changes for {_who(trials, alone)}, so those scores mean little."
-
-
-def convergence_cautions(results: pd.DataFrame) -> Iterator[str]:
+def convergence_finding(results: pd.DataFrame) -> Finding:
     """Which fits did not converge, if any."""
     unsettled, size = results[~results["converged"]], size_column(results)
-    if len(unsettled):
-        sizes = unsettled.groupby("model", sort=False)[size].unique()
-        which = "; ".join(f"{model} at {', '.join(map(str, at))}" for model, at in sizes.items())
-        unit = "trials per class" if size == "n_per_class" else "training trials"
-        yield (
-            f"Some fits did not converge (by {unit}: {which}). {len(unsettled)} of the "
-            f"{len(results)} results rest on them and may change with a longer run: raise the "
-            "model's budget (max_draws or n_draws for the overlay network, else max_iter)."
-        )
+    if unsettled.empty:
+        return Finding("Convergence", "Every fit converged.")
+    sizes = unsettled.groupby("model", sort=False)[size].unique()
+    which = "; ".join(f"{model} at {', '.join(map(str, at))}" for model, at in sizes.items())
+    text = (
+        f"Some fits did not converge (by {SIZE_UNITS[size]}: {which}). {len(unsettled)} of the "
+        f"{len(results)} results rest on them and may change with a longer run: raise the "
+        "model's budget (max_draws or n_draws for the overlay network, else max_iter)."
+    )
+    return Finding("Convergence", text, "some fits did not converge")
+
+
+def _recording_confound(trials: pd.DataFrame, ids: NDArray, divided: NDArray[np.bool_]) -> Finding:
+    one_class = trials["label"].groupby(ids).transform("nunique") == 1
+    of_class = pd.Series(ids).groupby([trials["subject"], trials["label"]]).transform("nunique")
+    confounded = (one_class & (divided | (of_class == 1))).to_numpy()
+    if not confounded.any():
+        return Finding("Class and recording", "No class is tied to a single recording.")
+    text = (
+        f"Class is confounded with recording for {_who(trials, confounded)}: a class has a "
+        "recording to itself, which is its only one or both trains and tests. Anything that "
+        "differs between recordings, such as electrode contact or drowsiness, can explain the "
+        "scores."
+    )
+    return Finding("Class and recording", text, "class is confounded with recording")
+
+
+def _time_confound(trials: pd.DataFrame, ids: NDArray) -> Finding:
+    """By the trials' places in their recordings, and by their runs' places in their sessions."""
+    by_recording = trials["label"].groupby(ids)
+    in_recording = (by_recording.cumcount() + 0.5) / by_recording.transform("size")
+    runs = trials.groupby(["subject", "session", "run"], sort=False).ngroup()
+    in_session = runs.groupby([trials["subject"], trials["session"]]).rank("dense")
+    ordered = _follows(in_recording, trials) | _follows(in_session, trials)
+    if not ordered.any():
+        return Finding("Class and time", "The classes are spread over the time of recording.")
+    text = (
+        f"Class is confounded with time for {_who(trials, ordered)}: some class comes mostly early "
+        "or mostly late. Slow changes, such as fatigue or drying electrodes, can explain part of "
+        "the scores."
+    )
+    return Finding("Class and time", text, "class is confounded with time")
+
+
+def _follows(times: pd.Series, trials: pd.DataFrame) -> NDArray[np.bool_]:
+    """The trials of those subjects whose classes explain much of `times`, by an F test."""
+    subjects, labels = trials["subject"], trials["label"]
+    mean = times.groupby(subjects).transform("mean")
+    explained = (times.groupby([subjects, labels]).transform("mean") - mean) ** 2
+    share = explained.groupby(subjects).sum() / ((times - mean) ** 2).groupby(subjects).sum()
+    n_trials, n_classes = labels.groupby(subjects).size(), labels.groupby(subjects).nunique()
+    by_luck = stats.beta.sf(share, (n_classes - 1) / 2, (n_trials - n_classes) / 2)
+    return subjects.map((share > _ORDERED) & (by_luck < _BY_LUCK / len(share))).to_numpy(bool)
 
 
 def _who(trials: pd.DataFrame, mask: NDArray[np.bool_]) -> str:

@@ -1,64 +1,118 @@
-"""What a model is given of one split, and its predictions as a table."""
+"""What a model is given of one split. Whatever features learn, they learn from its training."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from sklearn.base import clone
 
-from bcimtl.data import Cohort, FeatureTable
-from bcimtl.evaluation.protocol import Protocol
-from bcimtl.evaluation.reduction import ReducedCohort
-from bcimtl.evaluation.splits import Split
-from bcimtl.models.base import Fold, FoldPrediction
-
-
-def make_fold(reduced: ReducedCohort, split: Split, data: Cohort | FeatureTable) -> Fold:
-    """The training trials and test inputs, with the subjects' groups and covariates."""
-    X, X_test = reduced.feature_matrices(split.train, split.test)
-    labels, subjects = reduced.trials["label"], reduced.trials["subject"].to_numpy(str)
-    targets = labels.to_numpy(float if pd.api.types.is_float_dtype(labels) else str)
-    trained = subjects[split.train]
-    return Fold(
-        X,
-        reduced.per_row(targets[split.train]),
-        reduced.per_row(trained),
-        X_test,
-        reduced.per_row(subjects[split.test]),
-        seed=0,
-        subject_groups=data.groups,
-        covariates=None if data.covariates is None else _as_numbers(data.covariates),
-    )
+from bcimtl.evaluation.digests import digest
+from bcimtl.evaluation.reduction import TABLE, ReducedCohort
+from bcimtl.evaluation.splits import Mask, Split
+from bcimtl.evaluation.views import SomeEpochs, Stage, View, WholeEpochs
+from bcimtl.models.base import Fold
 
 
-def prediction_table(
-    reduced: ReducedCohort,
-    split: Split,
-    outcome: FoldPrediction,
-    classes: Sequence[str] | None,
-    protocol: Protocol,
-) -> pd.DataFrame:
-    """One fold's rows of predictions.csv, indexed by their trial's place in the cohort.
+@dataclass(frozen=True, kw_only=True)
+class SessionFold(Fold):
+    """A fold that also tells each trial's session, for the models that use it."""
 
-    `classes` is None for regression.
-    """
-    table = reduced.trials.loc[split.test, ["subject", "session", "run", "trial", "label"]]
-    table.insert(1, "fold", split.number)
-    converged = outcome.converged
-    if classes is None:
-        table = table.rename(columns={"label": "target"})
-        return table.assign(predicted=np.ravel(outcome.values).astype(float), converged=converged)
-    learned = pd.DataFrame(outcome.values.astype(float), columns=outcome.classes)
-    probabilities = learned.reindex(columns=classes, fill_value=0.0).to_numpy()
-    if protocol.score_by == "window":
-        windows = np.tile(np.arange(reduced.n_windows) + 1, len(table))
-        table = table.loc[reduced.per_row(table.index)]
-        table.insert(5, "window", windows)
-    else:
-        probabilities = probabilities.reshape(len(table), reduced.n_windows, -1).mean(axis=1)
-        converged = converged.reshape(len(table), -1).min(axis=1)
-    table["predicted"] = np.array(classes)[probabilities.argmax(axis=1)]
-    table[[f"p_{label}" for label in classes]] = probabilities
-    return table.assign(converged=converged)
+    sessions: NDArray
+    sessions_test: NDArray
+
+
+@dataclass
+class FoldMaker:
+    """Makes folds of a reduced cohort, and shares their features among models."""
+
+    reduced: ReducedCohort
+    groups: pd.DataFrame | None
+    covariates: pd.DataFrame | None
+    _made: dict[str, tuple[NDArray, NDArray]] = field(default_factory=dict)
+    _digests: dict[str, str] = field(default_factory=dict)
+
+    def fold(
+        self,
+        view: View,
+        labels: NDArray,
+        train: Mask,
+        test: Mask,
+        seed: int,
+        like: Mask | None = None,
+    ) -> SessionFold:
+        """Features are relative to each subject's trials in `train`.
+
+        A subject without any cannot be recentred. Then `like` gives the trials that make one
+        reference for everybody.
+        """
+        trials, per_row = self.reduced.trials, self.reduced.per_row
+        subjects, sessions = (trials[name].to_numpy(str) for name in ("subject", "session"))
+        X, X_test = self.matrices(view, labels, train, test, like)
+        return SessionFold(
+            X,
+            per_row(labels[train]),
+            per_row(subjects[train]),
+            X_test,
+            per_row(subjects[test]),
+            seed,
+            self.groups,
+            None if self.covariates is None else _as_numbers(self.covariates),
+            sessions=per_row(sessions[train]),
+            sessions_test=per_row(sessions[test]),
+        )
+
+    def matrices(
+        self, view: View, labels: NDArray, train: Mask, test: Mask, like: Mask | None = None
+    ) -> tuple[Any, Any]:
+        """The inputs of the `train` and `test` trials, as in `fold`."""
+        rows = [np.flatnonzero(self.reduced.per_row(mask)) for mask in (train, test)]
+        if not view:
+            return self.reduced.summaries[TABLE][rows[0]], self.reduced.summaries[TABLE][rows[1]]
+        if isinstance(view[0].feature, WholeEpochs):
+            epochs = self.reduced.summaries[view[0].key]
+            return SomeEpochs(epochs, rows[0]), SomeEpochs(epochs, rows[1])
+        parts = []
+        for stage in view:
+            key = digest(
+                stage.key, train, test, like, labels if stage.feature.uses_labels else None
+            )
+            if key not in self._made:
+                self._made[key] = self._features(stage, labels, train, test, like)
+            parts.append(self._made[key])
+        X, X_test = parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
+        return X, X_test
+
+    def key(self, view: View, labels: NDArray, splits: list[Split]) -> str:
+        """A digest of all that decides the folds of these splits, without making them."""
+        for name in {stage.key for stage in view} or {TABLE}:
+            if name not in self._digests:
+                trials = self.reduced.trials[["subject", "session"]]
+                known = self.reduced.summaries[name], trials, self.groups, self.covariates
+                self._digests[name] = digest(name, known)
+        data = [self._digests[stage.key] for stage in view] or self._digests[TABLE]
+        return digest(data, labels, splits)
+
+    def _features(
+        self, stage: Stage, labels: NDArray, train: Mask, test: Mask, like: Mask | None
+    ) -> tuple[NDArray, NDArray]:
+        summary, per_row = self.reduced.summaries[stage.key], self.reduced.per_row
+        subjects = per_row(self.reduced.trials["subject"])
+        if like is not None:
+            subjects = np.full(len(subjects), "everybody")
+        learned = per_row(train if like is None else like)
+        fitted = clone(stage.feature)
+        fitted.fit_reduced(summary[learned], subjects[learned], per_row(labels)[learned])
+        both = per_row(train | test)
+        X = fitted.transform_reduced(summary[both], subjects[both])
+        return X[per_row(train)[both]], X[per_row(test)[both]]
+
+
+def targets_of(trials: pd.DataFrame) -> NDArray:
+    """The labels as text, or the amounts of a regression, (n_trials,)."""
+    labels = trials["label"]
+    return labels.to_numpy(float if pd.api.types.is_float_dtype(labels) else str)
 
 
 def _as_numbers(covariates: pd.DataFrame) -> pd.DataFrame:

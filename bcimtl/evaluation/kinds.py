@@ -1,15 +1,18 @@
 """The features and models that a study can name, built from tables of settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
+from sklearn.base import clone, is_regressor
+
 from bcimtl.data.feature_table import Task
 from bcimtl.errors import InputError, Problems, listing, suggest, within
-from bcimtl.features import EpochFeatures
+from bcimtl.evaluation.baselines import BASELINES, Baseline
+from bcimtl.features import CanonicalCorrelations, EpochFeatures
 from bcimtl.features.base import AXES
-from bcimtl.models.base import MultitaskClassifier, MultitaskEstimator, MultitaskRegressor
+from bcimtl.models.base import MultitaskEstimator
 from bcimtl.settings import match_names
 
 FEATURE_KINDS = {
@@ -33,9 +36,11 @@ MODEL_KINDS = {
 Their parameters become its settings."""
 
 DEFAULT_MODELS = ("stl", "pooled", "mtl")
-
-ModelSpec = MultitaskEstimator | Mapping[str, Any]
-_ESTIMATORS = {"classification": MultitaskClassifier, "regression": MultitaskRegressor}
+_CLASSIFIERS: dict[str, Any] = {
+    "decoder": "bcimtl.decoding:Decoder",
+    "discriminant": "bcimtl.models.discriminant:MultitaskDiscriminant",
+}
+_NOT_IN_TABLES = ("random_state", "features", "model", *AXES)
 
 
 def split_kind(
@@ -60,70 +65,111 @@ def build_feature(table: Mapping[str, Any]) -> EpochFeatures:
 
 
 def build_models(
-    specs: Mapping[str, ModelSpec],
+    specs: Mapping[str, Any] | Sequence[str],
     features: Sequence[EpochFeatures],
     task: Task = "classification",
     defaults: Mapping[str, Any] | None = None,
-) -> dict[str, MultitaskEstimator]:
-    """Checked estimators, from estimators or tables of settings.
+) -> dict[str, Any]:
+    """Checked estimators, from names, estimators or tables of settings.
 
-    In a table, `kind` defaults to "overlay", `standardize` to what suits the features, and
-    `sharing` to the model's name if that is stl, pooled or mtl; under other names it is required.
-    Each of the `defaults` goes to the models that have such a setting.
+    In a table, `kind` defaults to the model's name if that is a kind, and else to "overlay";
+    `standardize` to what suits the features; and `sharing` to the model's name if that is stl,
+    pooled or mtl. An overlay network under another name must state it. Each of the `defaults`
+    goes to the models that have such a setting.
     """
-    if not isinstance(specs, Mapping) or not specs:
-        raise InputError("models must map at least one name to an estimator or its settings.")
-    models: dict[str, MultitaskEstimator] = {}
-    problems = Problems()
+    if isinstance(specs, list | tuple) and all(isinstance(name, str) for name in specs):
+        specs = {name: {} for name in specs}
+    if not isinstance(specs, Mapping) or not specs or not all(isinstance(n, str) for n in specs):
+        raise InputError("models must list names, or map names to estimators or their settings.")
+    models, problems, known = {}, Problems(), {"kind"}
     defaults = {name.strip().lower(): value for name, value in (defaults or {}).items()}
-    for name, spec in specs.items():
+    for name, model in specs.items():
         with problems.gather(f"Model {name!r}"):
-            model = spec
-            if isinstance(spec, Mapping):
-                model = _from_table(name, spec, features, task, defaults)
-            if not isinstance(model, _ESTIMATORS[task]):
-                raise InputError(f"Expected a bcimtl model for {task}, not {model!r}.")
-            if hasattr(model, "check_settings"):
-                model.check_settings()
-            models[name] = model
+            if isinstance(model, Mapping):
+                make, settings = _maker(name, model, task, defaults)
+                known |= signature(make).parameters.keys() - {"random_state"}
+                model = _from_table(name, make, settings, features, defaults)
+            models[name] = _checked(model, task)
     problems.raise_any()
     with within("model_defaults"):
-        known = {name for model in models.values() for name in model.get_params()}
-        match_names(defaults, sorted(known - {"random_state"} | {"kind"}))
+        match_names(defaults, sorted(known))
     return models
+
+
+def is_decoder(model: object) -> bool:
+    """Whether a model is a `Decoder`, which takes epochs."""
+    return hasattr(model, "paradigm") and hasattr(model, "adapt")
+
+
+def on_device(models: dict[str, Any], device: str | None) -> dict[str, Any]:
+    """The models, with those that have a `device` moved to this one."""
+    if device is None:
+        return models
+    moved = {}
+    for name, model in models.items():
+        if places := [key for key in model.get_params() if key.rpartition("__")[2] == "device"]:
+            moved[name] = clone(model).set_params(**dict.fromkeys(places, device))
+            with within(f"Model {name!r}"):
+                moved[name].check_settings()
+    if not moved and device != "cpu":
+        raise InputError(f"None of the models can use device {device!r}; the overlay network can.")
+    return models | moved
+
+
+def _checked(model: Any, task: Task) -> Any:
+    if not isinstance(model, MultitaskEstimator) and not is_decoder(model):
+        model = Baseline(model)
+    if hasattr(model, "check_settings"):
+        model.check_settings()
+    if is_regressor(model) != (task == "regression"):
+        raise InputError(f"Expected a model for {task}, not {model!r}.")
+    return model
+
+
+def _maker(
+    name: str, table: Mapping[str, Any], task: Task, defaults: Mapping[str, Any]
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """What makes the table's kind of model, and the table's other settings."""
+    ending = "Regressor" if task == "regression" else "Classifier"
+    kinds: dict[str, Any] = {kind: home + ending for kind, home in MODEL_KINDS.items()}
+    kinds |= _CLASSIFIERS | BASELINES
+    default = name.lower() if name.lower() in kinds else str(defaults.get("kind", "overlay"))
+    make, settings = split_kind(table, "kind", kinds, default=default)
+    return resolve_name(make) if isinstance(make, str) else make, settings
 
 
 def _from_table(
     name: str,
-    table: Mapping[str, Any],
+    make: Callable[..., Any],
+    settings: dict[str, Any],
     features: Sequence[EpochFeatures],
-    task: Task,
     defaults: Mapping[str, Any],
-) -> MultitaskEstimator:
-    default_kind = str(defaults.get("kind", "overlay"))
-    home, settings = split_kind(table, "kind", MODEL_KINDS, default=default_kind)
-    cls = resolve_name(home + _ESTIMATORS[task].__name__.removeprefix("Multitask"))
-    unset = signature(cls).parameters.keys() - map(str.lower, settings)
+) -> Any:
+    unset = signature(make).parameters.keys() - map(str.lower, settings)
     settings |= {key: value for key, value in defaults.items() if key in unset}
     implied: dict[str, Any] = {"standardize": len(features) != 1 or features[0].standardize}
+    for feature in features:
+        if isinstance(feature, CanonicalCorrelations):
+            implied["frequencies"] = feature.frequencies
     if name.lower() in DEFAULT_MODELS:
         implied["sharing"] = name.lower()
     if "random_state" in settings:
         raise InputError("A study seeds each fit itself: set its seed, not random_state.")
-    model = _construct(cls, settings, reserved=["random_state"], implied=implied)
-    if implied.get("sharing", "mtl") != "mtl" and not hasattr(model, "sharing"):
-        raise InputError("This kind of model always shares among subjects; rename it.")
+    model = _construct(make, settings, reserved=_NOT_IN_TABLES, implied=implied)
     # Results go by the name, so "stl_small" must not turn out to be the default, mtl.
-    if hasattr(model, "sharing"):
-        if "sharing" not in implied and "sharing" not in map(str.lower, settings):
-            raise InputError(f"Set sharing, which only the names {listing(DEFAULT_MODELS)} imply.")
-        if implied.get("sharing", model.sharing) != model.sharing:
-            raise InputError(f"Its name contradicts sharing = {model.sharing!r}; rename it.")
+    if implied.get("sharing", sharing := getattr(model, "sharing", "mtl")) != sharing:
+        raise InputError(f"Its name contradicts sharing = {sharing!r}; rename it.")
+    is_stated = "sharing" in implied or "sharing" in map(str.lower, settings)
+    if hasattr(model, "sharing") and not isinstance(model, Baseline) and not is_stated:
+        raise InputError(
+            f"Set sharing, which only the names {listing(DEFAULT_MODELS)} imply, or another kind: "
+            f"{listing([*MODEL_KINDS, *_CLASSIFIERS, *BASELINES][1:])}."
+        )
     return model
 
 
 def _construct(
-    cls: type,
+    cls: Callable[..., Any],
     settings: Mapping[str, Any],
     reserved: Sequence[str],
     implied: Mapping[str, Any] | None = None,

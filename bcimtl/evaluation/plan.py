@@ -4,13 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bcimtl.data import Cohort, FeatureTable
-from bcimtl.errors import InputError
-from bcimtl.evaluation import cautions, splits
+from bcimtl.errors import InputError, listing
+from bcimtl.evaluation import splits
 from bcimtl.evaluation.batches import derive_seed
+from bcimtl.evaluation.newcomers import newcomer_splits, source_and_target_cohorts
 from bcimtl.evaluation.protocol import Protocol, Size
+from bcimtl.evaluation.sessions import session_ranks, session_splits
+from bcimtl.evaluation.sizes import first_trials, takes_prefix
 from bcimtl.evaluation.splits import Split
+
+Data = Cohort | FeatureTable
 
 
 @dataclass(frozen=True)
@@ -19,72 +25,121 @@ class Plan:
 
     trials: pd.DataFrame
     splits: dict[Size, list[Split]]
-    cautions: list[str]
     notes: list[str]
 
+    @property
+    def largest(self) -> list[Split]:
+        """The splits at the largest size."""
+        return list(self.splits.values())[-1]
 
-def settle_protocol(protocol: Protocol, data: Cohort | FeatureTable) -> Protocol:
+
+def settle_protocol(protocol: Protocol, data: Data) -> Protocol:
     """The protocol with the defaults that suit these data; one that does not suit is refused."""
-    if not isinstance(data, FeatureTable):
-        if protocol.split_by in ("random", "fixed"):
-            raise InputError(
-                f'split_by = "{protocol.split_by}" is for feature tables. Neighbouring epochs are '
-                'alike, so recordings are split by "run" or by "block".'
-            )
-        return protocol.model_copy(update={"split_by": protocol.split_by or "run"})
-    if protocol.window:
-        raise InputError("A feature table cannot be cut into windows.")
-    has_runs = len(data.trials.groupby(["subject", "session", "run"])) > len(data.subjects)
-    default = "fixed" if data.splits else "run" if has_runs else "block"
-    settled = protocol.model_copy(update={"split_by": protocol.split_by or default})
-    if data.task == "classification":
-        return settled
-    if protocol.n_per_class != ("all",):
-        raise InputError("Regression has no classes, so set n_train instead of n_per_class.")
-    return settled.model_copy(update={"n_train": protocol.sizes})
-
-
-def make_plan(trials: pd.DataFrame, data: Cohort | FeatureTable, protocol: Protocol) -> Plan:
-    """Split `trials`, the trial table of `data`, as a settled protocol asks."""
-    is_random = protocol.split_by == "random"
-    if is_random:
-        trials = _control(trials, [], protocol)
-        drawn = {n: splits.random_splits(trials, protocol, int(n)) for n in protocol.sizes}
-        whole = [split for own in drawn.values() for split in own]
-    elif isinstance(data, FeatureTable) and protocol.split_by == "fixed":
-        whole = splits.fixed_splits(data.splits, protocol)
-    else:
-        whole = splits.make_splits(trials, protocol)
-
+    if protocol.across_subjects:
+        source_and_target_cohorts(data, protocol)
+    default, size_name = "run", protocol.size_name
     if isinstance(data, FeatureTable):
-        doubts = [*cautions.table_cautions(data, whole)]
-        kept = whole if data.independent else splits.without_copies(data.X, whole)
-        dropped = sum(int((a.train & ~b.train).sum()) for a, b in zip(whole, kept, strict=True))
-        cause = "have the same features as a test trial"
-    else:
-        doubts, kept = [*cautions.design_cautions(trials, whole)], whole
-        dropped = sum(int((~split.train & ~split.test).sum()) for split in whole)
-        cause = "share samples with a test trial, the filters' reach included"
-    note = (
-        f"Over the {len(kept)} folds, {dropped} training trials were dropped because they {cause}."
+        if protocol.window:
+            raise InputError("A feature table cannot be cut into windows.")
+        if len(data.trials.groupby(["subject", "session", "run"])) == len(data.subjects):
+            default = "block"
+        if data.splits and protocol.protocol == "within-subject":
+            default = "fixed"
+        if data.task == "regression":
+            if size_name != "n_train" and getattr(protocol, size_name) not in (None, ("all",)):
+                raise InputError(f"Regression has no classes, so set n_train, not {size_name}.")
+            size_name = "n_train"
+    elif protocol.split_by in ("random", "fixed"):
+        raise InputError(
+            f'split_by = "{protocol.split_by}" is for feature tables. Neighbouring epochs are '
+            'alike, so recordings are split by "run" or by "block".'
+        )
+    split_by = None if protocol.protocol == "cross-session" else protocol.split_by or default
+    return protocol.model_copy(
+        update={protocol.size_name: None, size_name: protocol.sizes, "split_by": split_by}
     )
 
-    if is_random:
-        remaining = iter(kept)
-        sized = {size: [next(remaining) for _ in own] for size, own in drawn.items()}
+
+def make_plan(trials: pd.DataFrame, data: Data, protocol: Protocol) -> Plan:
+    """Split `trials`, the trial table of `data`, as a settled protocol asks."""
+    if protocol.n_selections and "selection" not in trials:
+        raise InputError("n_selections needs each trial's selection, which these data do not give.")
+    if protocol.split_by == "random":
+        return _random_plan(_control(trials, np.zeros(len(trials)), protocol), data, protocol)
+    if protocol.protocol == "cross-session":
+        # Where the test begins depends on the labels, so they are shuffled first.
+        trials = _control(trials, session_ranks(trials, protocol.sessions), protocol)
+        whole = session_splits(trials, protocol)
     else:
-        trials = _control(trials, kept, protocol)
-        sized = {
-            size: [splits.first_trials(trials, split, protocol, size) for split in kept]
-            for size in protocol.sizes
-        }
-    doubts = [cautions.SHUFFLED] if protocol.shuffle_labels else doubts
-    return Plan(trials, sized, doubts, [note] if dropped else [])
+        whole = _whole_splits(trials, data, protocol)
+        folds = sum(split.number * split.test for split in whole) * (protocol.split_by != "fixed")
+        trials = _control(trials, np.asarray(folds), protocol)
+    kept, notes = _purged(trials, data, whole)
+    is_short = protocol.protocol == "cross-session"  # its pool is the largest size already
+    sized = {
+        size: kept
+        if is_short and size == protocol.sizes[-1]
+        else [first_trials(trials, split, protocol, size) for split in kept]
+        for size in protocol.sizes
+    }
+    return Plan(trials, sized, [*notes, *_design_notes(trials, kept, protocol)])
 
 
-def _control(trials: pd.DataFrame, folds: list[Split], protocol: Protocol) -> pd.DataFrame:
+def _whole_splits(trials: pd.DataFrame, data: Data, protocol: Protocol) -> list[Split]:
+    if protocol.across_subjects:
+        return newcomer_splits(trials, source_and_target_cohorts(data, protocol), protocol)
+    if isinstance(data, FeatureTable) and protocol.split_by == "fixed":
+        return splits.fixed_splits(data.splits, protocol)
+    return splits.make_splits(trials, protocol)
+
+
+def _random_plan(trials: pd.DataFrame, data: Data, protocol: Protocol) -> Plan:
+    drawn = {size: splits.random_splits(trials, protocol, int(size)) for size in protocol.sizes}
+    kept, notes = _purged(trials, data, [split for own in drawn.values() for split in own])
+    remaining = iter(kept)
+    return Plan(
+        trials, {size: [next(remaining) for _ in own] for size, own in drawn.items()}, notes
+    )
+
+
+def _purged(trials: pd.DataFrame, data: Data, whole: list[Split]) -> tuple[list[Split], list[str]]:
+    """The splits without the training trials that would give test trials away, and their count."""
+    if "selection" in trials:
+        ids = splits.selection_ids(trials)
+        if any(np.isin(ids[split.test], ids[split.trained]).any() for split in whole):
+            raise InputError('These splits divide a selection. Set split_by to "run" or "block".')
+    if isinstance(data, FeatureTable):
+        kept = whole if data.independent else splits.without_copies(data.X, whole)
+        cause = "have the same features as a test trial"
+    else:
+        kept = splits.without_overlap(trials, whole)
+        cause = "share samples with a test trial, the filters' reach included"
+    count = sum(int((a.trained & ~b.trained).sum()) for a, b in zip(whole, kept, strict=True))
+    note = f"Over the {len(kept)} folds, {count} training trials were dropped because they {cause}."
+    return kept, [note] if count else []
+
+
+def _design_notes(trials: pd.DataFrame, folds: list[Split], protocol: Protocol) -> list[str]:
+    notes, subjects = [], trials["subject"]
+    tested, trained = (
+        {*subjects[np.any([getattr(s, side) for s in folds], axis=0)]}
+        for side in ("test", "trained")
+    )
+    if helpers := [s for s in subjects.unique() if s in trained - tested and not protocol.targets]:
+        notes.append(f"Subject {listing(helpers)} has no trials to test, and only trains.")
+    if idle := [s for s in subjects.unique() if s not in trained | tested]:
+        notes.append(f"Subject {listing(idle)} neither trains nor is tested.")
+    if protocol.n_per_class and set(protocol.sizes) - {0, "all"} and takes_prefix(trials):
+        unit = "whole selections" if "selection" in trials else "every trial"
+        notes.append(
+            f"To keep the classes' ratio, a size n takes {unit} up to the nth trial of the "
+            "rarest class."
+        )
+    return notes
+
+
+def _control(trials: pd.DataFrame, cells: NDArray, protocol: Protocol) -> pd.DataFrame:
     if not protocol.shuffle_labels:
         return trials
     rng = np.random.default_rng(derive_seed(protocol.seed, "labels"))
-    disjoint = folds if protocol.split_by in ("run", "block") else []
-    return trials.assign(label=splits.shuffled_labels(trials, disjoint, rng))
+    return trials.assign(label=splits.shuffled_labels(trials, cells, rng))

@@ -1,25 +1,35 @@
 """A cohort reduced to per-trial summaries, one subject at a time."""
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.base import clone
 
-from bcimtl.data import Cohort, FeatureTable, Signals, Trials
+from bcimtl.data import Cohort, FeatureTable, Signals
+from bcimtl.data.artefacts import KINDS
 from bcimtl.data.channels import channel_key
 from bcimtl.data.duplicates import Copies
-from bcimtl.data.layout import Layout
-from bcimtl.errors import InputError, Problems, listing, within
-from bcimtl.evaluation.protocol import Protocol
-from bcimtl.features import EpochFeatures, split_windows
+from bcimtl.errors import InputError, Problems, listing
+from bcimtl.evaluation.summaries import Outline, Summariser, in_windows
 
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the steps done and the steps in all."""
+
+TABLE = "table"
+"""The key of a feature table's one summary."""
+
+_Subjects = dict[str, tuple[Outline, dict[str, NDArray]]]
+
+
+@dataclass(frozen=True)
+class Site:
+    """The channels of one kind of artefact, and the subjects who have just these."""
+
+    ch_names: list[str]
+    subjects: list[str]
 
 
 @dataclass(frozen=True)
@@ -27,128 +37,110 @@ class ReducedCohort:
     """What a study keeps of its data. A row is a window, or else a whole trial."""
 
     trials: pd.DataFrame  # the trial tables, with `subject` and `trial` (from 1)
-    features: Sequence[EpochFeatures]  # none for a feature table, whose one summary is X
-    summaries: list[NDArray]  # for each feature, (n_trials·n_windows, ...)
-    n_windows: int
-    axes: Signals | None
+    summaries: Mapping[str, NDArray]  # by the key of a stage, (n_trials·n_windows, ...)
     notes: list[str]
+    n_windows: int = 1
+    axes: Signals | None = None
+    row_axes: Signals | None = None  # of a window, or else the same
+    sites: Mapping[str, Site] = field(default_factory=dict)
 
     def per_row(self, values: NDArray | pd.Series) -> NDArray:
         """Each trial's value repeated for its windows."""
         return np.repeat(np.asarray(values), self.n_windows)
 
-    def feature_matrices(self, train: NDArray, test: NDArray) -> tuple[NDArray, NDArray]:
-        """The features of two masks of trials, with all that is learned taken from the first."""
-        if not self.features:
-            return self.summaries[0][train], self.summaries[0][test]
-        subjects = self.per_row(self.trials["subject"])
-        labels = self.per_row(self.trials["label"][train])
-        train, test = self.per_row(train), self.per_row(test)
-        X, X_test = [], []
-        for feature, summary in zip(self.features, self.summaries, strict=True):
-            fitted = clone(feature).fit_reduced(summary[train], subjects[train], labels)
-            X.append(fitted.transform_reduced(summary[train], subjects[train]))
-            X_test.append(fitted.transform_reduced(summary[test], subjects[test]))
-        return np.hstack(X), np.hstack(X_test)
-
-
-@dataclass(frozen=True)
-class _ReducedSubject:
-    table: pd.DataFrame
-    summaries: list[NDArray]
-    axes: Signals
-    layout: Layout
-    notes: tuple[str, ...]
-
 
 def reduce_table(table: FeatureTable) -> ReducedCohort:
     """A feature table, which is reduced already."""
-    return ReducedCohort(table.trials, [], [table.X], 1, None, list(table.notes))
+    return ReducedCohort(table.trials, {TABLE: table.X}, list(table.notes))
 
 
-def reduce_cohort(
-    cohort: Cohort, features: Sequence[EpochFeatures], protocol: Protocol, progress: Progress
-) -> ReducedCohort:
+def reduce_cohort(cohort: Cohort, summarise: Summariser, progress: Progress) -> ReducedCohort:
     """Load each subject, run the features' per-trial stage, and let the epochs go.
 
     If subjects turn out to differ in channels, rate or reference, all are read a second time.
     """
-    subjects = _reduce_each(cohort, features, protocol, progress)
-    if (agreed := cohort.agreed([each.layout for each in subjects.values()])) is not cohort:
-        subjects = _reduce_each(agreed, features, protocol, progress)
-    first = subjects[cohort.subjects[0]].axes
+    subjects = _reduce_each(cohort, summarise, progress)
+    if (agreed := cohort.agreed([each.layout for each, _ in subjects.values()])) is not cohort:
+        subjects = _reduce_each(agreed, summarise, progress)
+    outlines = {name: outline for name, (outline, _) in subjects.items()}
+    first = outlines[cohort.subjects[0]].axes
     problems, noted = Problems(), defaultdict(list)
-    for name, subject in subjects.items():
+    for name, outline in outlines.items():
         with problems.gather(f"Subject {name}"):
-            subject.axes.like(first)
-        for note in subject.notes:
+            outline.axes.like(first)
+        for note in outline.notes:
             noted[note].append(name)
+    if len({tuple(outline.table) for outline in outlines.values()}) > 1:
+        problems.found.append("Only some subjects give each trial's selection and stimulus.")
     problems.raise_any()
 
-    table = pd.concat([each.table for each in subjects.values()], ignore_index=True)
-    by_feature = zip(*(each.summaries for each in subjects.values()), strict=True)
-    joined = [np.concatenate(parts) for parts in by_feature]
-    notes = [f"{_whose(names, cohort)}: {note}" for note, names in noted.items()]
-    n_windows = len(joined[0]) // len(table)
-    return ReducedCohort(table, features, joined, n_windows, first, [*cohort.notes, *notes])
+    tables = [
+        outline.table.assign(subject=name, trial=np.arange(len(outline.table)) + 1)
+        for name, outline in outlines.items()
+    ]
+    one_trial = Signals(
+        np.zeros((1, *first.data.shape[1:])), first.sfreq, first.ch_names, first.tmin
+    )
+    rows, sites = in_windows(one_trial, summarise.protocol), _commonest_sites(outlines)
+    summaries = {}
+    for key, stage in {s.key: s for s in (*summarise.optional, *summarise.required)}.items():
+        if not stage.site or stage.site in sites:
+            having = sites[stage.site].subjects if stage.site else cohort.subjects
+            if (joined := _joined(subjects, key, having, len(rows.data))) is not None:
+                summaries[key] = joined
+    notes = [*cohort.notes, *(f"{_whose(names, cohort)}: {n}" for n, names in noted.items())]
+    trials = pd.concat(tables, ignore_index=True)
+    return ReducedCohort(trials, summaries, notes, len(rows.data), first, rows.axes(), sites)
 
 
-def _reduce_each(
-    cohort: Cohort, features: Sequence[EpochFeatures], protocol: Protocol, progress: Progress
-) -> dict[str, _ReducedSubject]:
-    subjects: dict[str, _ReducedSubject] = {}
-    problems, copies = Problems(), Copies()
-    seen: dict[bytes, str] = {}
+def _reduce_each(cohort: Cohort, summarise: Summariser, progress: Progress) -> _Subjects:
+    subjects: _Subjects = {}
+    problems, copies, order = Problems(), Copies(), None
+    seen: dict[str, str] = {}
     for done, subject in enumerate(cohort.subjects):
         progress("Loading subjects", done, len(cohort))
         with problems.gather():
-            trials = cohort.load(subject)
-            _refuse_copies(subject, trials, copies, seen)
-            if subjects:
-                trials = _in_order_of(trials, next(iter(subjects.values())).axes)
-            subjects[subject] = _reduce(subject, trials, features, protocol)
-            del trials
+            subjects[subject] = outline, _ = summarise(cohort, subject, order)
+            order = order or list(outline.axes.ch_names)
+            _refuse_copies(subject, outline, copies, seen)
     progress("Loading subjects", len(cohort), len(cohort))
     problems.raise_any()
     return subjects
 
 
-def _in_order_of(trials: Trials, first: Signals) -> Trials:
-    """With the first subject's order of channels, if these are the same channels."""
-    same = sorted(map(channel_key, trials.ch_names)) == sorted(map(channel_key, first.ch_names))
-    return trials.pick(first.ch_names) if same else trials
+def _commonest_sites(outlines: Mapping[str, Outline]) -> dict[str, Site]:
+    sites = {}
+    for kind in KINDS:
+        sets = {s: tuple(map(channel_key, each.sites[kind])) for s, each in outlines.items()}
+        for commonest, _ in Counter(filter(None, sets.values())).most_common(1):
+            having = [subject for subject, own in sets.items() if own == commonest]
+            sites[kind] = Site(outlines[having[0]].sites[kind], having)
+    return sites
 
 
-def _reduce(
-    subject: str, trials: Trials, features: Sequence[EpochFeatures], protocol: Protocol
-) -> _ReducedSubject:
-    rows: Signals = trials
-    if protocol.window is not None:
-        step = protocol.step or protocol.window / 2
-        windows, _ = split_windows(trials.data, trials.sfreq, protocol.window, step)
-        rows = Signals(windows, trials.sfreq, trials.ch_names, tmin=0.0)
-    table = trials.table.assign(subject=subject, trial=np.arange(len(trials.data)) + 1)
-    with within("Features"):
-        summaries = [feature.reduce(rows) for feature in features]
-    return _ReducedSubject(table, summaries, trials.axes(), trials.layout, trials.notes)
+def _joined(subjects: _Subjects, key: str, having: list[str], n_windows: int) -> NDArray | None:
+    """Everyone's summaries, which leave `subjects`; zeros for those who lack the channels."""
+    parts = {name: summaries.pop(key) for name, (_, summaries) in subjects.items()}
+    if not all(len(parts[name]) for name in having):
+        return None
+    for name in parts.keys() - having:
+        n_rows = n_windows * len(subjects[name][0].table)
+        parts[name] = np.zeros((n_rows, *parts[having[0]].shape[1:]))
+    return np.concatenate(list(parts.values()))
 
 
-def _refuse_copies(subject: str, trials: Trials, copies: Copies, seen: dict[bytes, str]) -> None:
+def _refuse_copies(subject: str, outline: Outline, copies: Copies, seen: dict[str, str]) -> None:
     """A trial that occurs twice could train the model that it then tests."""
     problems = Problems()
-    for recording, fingerprint in trials.fingerprints.items():
+    for recording, fingerprint in outline.fingerprints.items():
         where = f"{recording} of subject {subject}"
         if original := copies.original_of(where, fingerprint):
             problems.found.append(f"The same recording is there twice: {original} and {where}.")
     problems.raise_any()
-    described = zip(trials.data, trials.table["recording"].tolist(), strict=True)
-    for number, (epoch, recording) in enumerate(described, start=1):
-        where = f"trial {number} of subject {subject} (recording {recording})"
-        first = seen.setdefault(hashlib.sha256(epoch.tobytes()).digest(), where)
-        if first != where:
-            cause = (
-                "Is a recording there twice?" if np.ptp(epoch, axis=1).any() else "Both are flat."
-            )
+    for index, recording in enumerate(outline.table["recording"].tolist()):
+        where = f"trial {index + 1} of subject {subject} (recording {recording})"
+        if (first := seen.setdefault(outline.hashes[index], where)) != where:
+            cause = "Both are flat." if outline.is_flat[index] else "Is a recording there twice?"
             raise InputError(f"The same samples make up {first} and {where}. {cause}")
 
 

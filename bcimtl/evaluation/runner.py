@@ -1,147 +1,142 @@
 """A study: every model at every training size, scored on the same test trials."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from bcimtl.data import Cohort, FeatureTable, Signals
+from bcimtl.data import Cohort, FeatureTable
+from bcimtl.data.artefacts import KINDS
 from bcimtl.data.feature_table import Task
 from bcimtl.errors import InputError, listing
-from bcimtl.evaluation import cautions, scores
-from bcimtl.evaluation.batches import Batch, derive_seed, fit_batches
-from bcimtl.evaluation.folds import make_fold, prediction_table
-from bcimtl.evaluation.kinds import DEFAULT_MODELS, ModelSpec, build_models
-from bcimtl.evaluation.metrics import Metric, headline_metrics
-from bcimtl.evaluation.plan import make_plan, settle_protocol
-from bcimtl.evaluation.protocol import Protocol, Size
-from bcimtl.evaluation.reduction import Progress, reduce_cohort, reduce_table
+from bcimtl.evaluation.assessment import Fitted, assess
+from bcimtl.evaluation.baselines import Baseline
+from bcimtl.evaluation.batches import Batch, Finished, fit_batches
+from bcimtl.evaluation.cache import Cache
+from bcimtl.evaluation.cluster import connected, fit_on_cluster
+from bcimtl.evaluation.controls import control_contenders
+from bcimtl.evaluation.folds import FoldMaker
+from bcimtl.evaluation.jobs import Contender, run_jobs
+from bcimtl.evaluation.kinds import DEFAULT_MODELS, build_models, is_decoder, on_device
+from bcimtl.evaluation.plan import Data, make_plan, settle_protocol
+from bcimtl.evaluation.predictions import prediction_table
+from bcimtl.evaluation.probes import probe_view
+from bcimtl.evaluation.protocol import Protocol
+from bcimtl.evaluation.reduction import Progress, ReducedCohort, reduce_cohort, reduce_table
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.evaluation.speller import Speller
+from bcimtl.evaluation.summaries import Summariser
+from bcimtl.evaluation.views import View, WholeEpochs, view_of
 from bcimtl.features import EpochFeatures, TangentSpace
-from bcimtl.models.base import Fold, MultitaskEstimator
-
-
-@dataclass(frozen=True, repr=False)
-class StudyResult:
-    """A study's tables, and what it takes to read them."""
-
-    results: pd.DataFrame  # a row for each subject, model and training size
-    predictions: pd.DataFrame  # a row for each test trial (or window), model and training size
-    cautions: list[str]  # reasons to doubt the scores
-    notes: list[str]  # what was left out or changed
-    protocol: Protocol
-    features: Sequence[EpochFeatures]  # none for a feature table
-    models: Mapping[str, MultitaskEstimator]
-    axes: Signals | None  # the epochs' rate, channels and times
-    columns: Sequence[str]  # a feature table's features
-    class_counts: Mapping[str, int]  # empty for regression
-
-    @property
-    def metrics(self) -> tuple[Metric, Metric]:
-        """The two scores that suit this study, the headline first."""
-        return headline_metrics(self.results, len(self.class_counts))
-
-    @property
-    def summary(self) -> pd.DataFrame:
-        """Means over subjects for each model and size, with the margins of 95% intervals."""
-        return scores.summarise(self.results)
-
-    @property
-    def differences(self) -> pd.DataFrame:
-        """Paired differences between models, averaged over sizes, with their margins."""
-        return scores.compare(self.results)
-
-    def __repr__(self) -> str:
-        return "\n".join([self.summary.round(3).to_string(index=False), *self.cautions])
 
 
 def run_study(
     cohort: Cohort | FeatureTable | pd.DataFrame,
     features: EpochFeatures | Sequence[EpochFeatures] | None = None,
-    models: Mapping[str, ModelSpec] | None = None,
+    models: Mapping[str, Any] | Sequence[str] = DEFAULT_MODELS,
     *,
     n_jobs: int | None = None,
+    scheduler: str | None = None,
+    device: str | None = None,
+    cache: str | os.PathLike[str] | None = None,
     progress: Progress = lambda stage, done, total: None,
     **evaluation: Any,
 ) -> StudyResult:
-    """Cross-validate models within subjects, with all subjects trained at once.
+    """Score models on held-out trials under a named protocol, and run the controls.
 
     `cohort` holds recordings, or features: a `FeatureTable`, or a DataFrame with `subject` and
     `target` columns. For recordings, `features` is one transformer or several side by side
-    (default: `TangentSpace()`). `models` maps names to estimators or to their settings (default:
-    stl, pooled and mtl). The other keywords are those of a study file's `[evaluation]`, such as
-    `n_per_class`, `split_by` and `seed`. `n_jobs` is the number of processes (default: one a
-    core) and has no effect on the results.
+    (default: `TangentSpace()`). `models` lists names, or maps names to settings or to estimators
+    from bcimtl or scikit-learn. The other keywords are those of a study file's `[evaluation]`,
+    such as `protocol`, `n_per_class` and `seed`.
+
+    `n_jobs` processes (default: one a core) or the Dask cluster at the address `scheduler` do the
+    fits, with the same results. `device` is "cpu" or "cuda", for the models that have that setting.
+    Features and finished fits are kept in the folder `cache`, if there is one, and used again.
     """
     data = FeatureTable.from_frame(cohort) if isinstance(cohort, pd.DataFrame) else cohort
     protocol = settle_protocol(Protocol(**evaluation), data)
     transformers = _as_features(features, data)
-    specs = {name: {} for name in DEFAULT_MODELS} if models is None else models
-    estimators = build_models(specs, transformers, task_of(data))
-    if n_jobs is not None and n_jobs < 1:
-        raise InputError(f"n_jobs must be at least 1, or None for every core, not {n_jobs}.")
-
-    with threadpool_limits(1):  # for the same features on any number of cores
-        if isinstance(data, FeatureTable):
-            reduced = reduce_table(data)
-        else:
-            reduced = reduce_cohort(data, transformers, protocol, progress)
-        counts = reduced.trials["label"].value_counts().sort_index()
-        if len(counts) < 2:
-            raise InputError(f"The trials have only one class, {listing(counts.index)}.")
-        classes = counts.index.tolist() if task_of(data) == "classification" else None
-        plan = make_plan(reduced.trials, data, protocol)
-        reduced = replace(reduced, trials=plan.trials)
-        folds = {n: [make_fold(reduced, s, data) for s in own] for n, own in plan.splits.items()}
-
-    jobs = [(name, size) for name in estimators for size in folds]
-    batches = [
-        Batch(estimators[name], _seeded(folds[size], protocol.seed, name, size))
-        for name, size in jobs
-    ]
-    tables = {}
-    progress("Fitting models", 0, len(batches))
-    for index, outcomes in fit_batches(batches, n_jobs):
-        name, size = jobs[index]
-        table = pd.concat(
-            prediction_table(reduced, split, outcome, classes, protocol)
-            for split, outcome in zip(plan.splits[size], outcomes, strict=True)
-        )
-        table.insert(1, "model", name)
-        table.insert(2, protocol.size_name, np.full(len(table), size, dtype=object))
-        tables[index] = table.sort_index(kind="stable")
-        progress("Fitting models", len(tables), len(batches))
-
-    position = {subject: index for index, subject in enumerate(data.subjects)}
-    predictions = pd.concat(tables[index] for index in sorted(tables)).sort_values(
-        "subject", key=lambda subjects: subjects.map(position), kind="stable", ignore_index=True
-    )
-    results = (
-        scores.score_classes(predictions, classes) if classes else scores.score_amounts(predictions)
-    )
-    doubts = [*plan.cautions, *(each.caution for each in transformers if each.caution)]
-    return StudyResult(
-        results,
-        predictions,
-        cautions=[*cautions.convergence_cautions(results), *dict.fromkeys(doubts)],
-        notes=[*reduced.notes, *plan.notes, *_trait_notes(data)],
-        protocol=protocol,
-        features=transformers,
-        models=estimators,
-        axes=reduced.axes,
-        columns=data.feature_names if isinstance(data, FeatureTable) else (),
-        class_counts=counts.to_dict() if classes else {},
-    )
+    estimators = on_device(build_models(models, transformers, task_of(data)), device)
+    if n_jobs is not None and (n_jobs < 1 or scheduler):
+        raise InputError(f"n_jobs must be at least 1, and None with a scheduler, not {n_jobs}.")
+    with ExitStack() as stack:
+        fit: Callable[[Sequence[Batch]], Finished] = partial(fit_batches, n_jobs=n_jobs)
+        if scheduler:
+            fit = partial(fit_on_cluster, client=stack.enter_context(connected(scheduler)))
+        stack.enter_context(threadpool_limits(1))  # for the same features on any number of cores
+        return assess(_fit(data, transformers, estimators, protocol, Cache(cache), fit, progress))
 
 
-def task_of(data: Cohort | FeatureTable) -> Task:
+def task_of(data: Data) -> Task:
     """Recordings are classified; a feature table says what it is for."""
     return data.task if isinstance(data, FeatureTable) else "classification"
 
 
-def _as_features(features: Any, data: Cohort | FeatureTable) -> list[EpochFeatures]:
+def _fit(
+    data: Data,
+    features: list[EpochFeatures],
+    models: dict[str, Any],
+    protocol: Protocol,
+    cache: Cache,
+    fit: Callable[[Sequence[Batch]], Finished],
+    progress: Progress,
+) -> Fitted:
+    common, epochs = view_of(features), view_of([WholeEpochs()])
+    views = {name: _view(name, model, common, epochs) for name, model in models.items()}
+    probe = probe_view((models[name], view) for name, view in views.items())
+    has_controls = protocol.controls and not protocol.shuffle_labels
+    sites = {k: view_of((s.feature for s in probe), k) for k in KINDS if has_controls}
+    if isinstance(data, FeatureTable):
+        reduced = reduce_table(data)
+    else:
+        required = [stage for view in views.values() for stage in view]
+        optional = [stage for view in (probe, *sites.values()) for stage in view]
+        loaded = data.with_artefact_channels() if has_controls else data
+        reduced = reduce_cohort(loaded, Summariser(required, optional, protocol, cache), progress)
+    probe = tuple(stage for stage in probe if stage.key in reduced.summaries)
+
+    counts = reduced.trials["label"].value_counts().sort_index()
+    if len(counts) < 2:
+        raise InputError(f"The trials have only one class, {listing(counts.index)}.")
+    classes = counts.index.tolist() if task_of(data) == "classification" else None
+    plan = make_plan(reduced.trials, data, protocol)
+    is_speller = classes and "stimulus" in plan.trials and "selection" in plan.trials
+    speller = (
+        Speller.of(plan.trials, protocol) if is_speller and not protocol.shuffle_labels else None
+    )
+    contenders = [Contender(n, _with_axes(m, reduced), views[n], plan) for n, m in models.items()]
+    is_used, controls = common in views.values(), []
+    if has_controls:
+        controls = control_contenders(
+            common if is_used else probe, sites, plan, reduced, data, protocol
+        )
+
+    maker = FoldMaker(reduced, data.groups, data.covariates)
+    outcomes = run_jobs([*contenders, *controls], maker, protocol, cache, fit, progress)
+    tabulate = partial(prediction_table, classes=classes, protocol=protocol)
+    return Fitted(
+        data=data,
+        protocol=protocol,
+        features=features if is_used else [],
+        models=models,
+        contenders=contenders,
+        classes=classes,
+        predictions=tabulate(contenders, outcomes[: len(contenders)]),
+        control_predictions=tabulate(controls, outcomes[len(contenders) :]) if controls else None,
+        speller=speller,
+        probe=probe,
+        maker=maker,
+        cache=cache,
+    )
+
+
+def _as_features(features: Any, data: Data) -> list[EpochFeatures]:
     if isinstance(data, FeatureTable):
         if features:
             raise InputError("A feature table's columns are its features, so give no others.")
@@ -153,14 +148,16 @@ def _as_features(features: Any, data: Cohort | FeatureTable) -> list[EpochFeatur
     return listed
 
 
-def _seeded(folds: list[Fold], seed: int, name: str, size: Size) -> list[Fold]:
-    return [replace(f, seed=derive_seed(seed, name, size, i)) for i, f in enumerate(folds, start=1)]
+def _view(name: str, model: Any, common: View, epochs: View) -> View:
+    takes = model.takes if isinstance(model, Baseline) else "features"
+    if takes == "features" and not is_decoder(model):
+        return common
+    if not common:
+        raise InputError(f"Model {name!r} needs epochs, which a feature table does not have.")
+    return view_of([takes]) if isinstance(takes, EpochFeatures) else epochs
 
 
-def _trait_notes(data: Cohort | FeatureTable) -> list[str]:
-    traits = {"covariates": data.covariates, "groups": data.groups}
-    return [
-        f"The models were given the subjects' {name}: {listing(table.columns)}."
-        for name, table in traits.items()
-        if table is not None
-    ]
+def _with_axes(model: Any, reduced: ReducedCohort) -> Any:
+    if not is_decoder(model) or (axes := reduced.row_axes) is None:
+        return model
+    return clone(model).set_params(sfreq=axes.sfreq, ch_names=list(axes.ch_names), tmin=axes.tmin)

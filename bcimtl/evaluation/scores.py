@@ -1,133 +1,138 @@
-"""Scores per subject, and intervals that take the subject as the unit."""
+"""Each subject's scores, with their intervals and what guessing could reach."""
 
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
+from statsmodels.stats.proportion import proportion_confint
 
-from bcimtl.evaluation.metrics import EXPLAINED, METRICS
+from bcimtl.evaluation.information import mutual_bits, wolpaw_bits
+from bcimtl.evaluation.metrics import AUC, Metric, are_uneven
 
 CONFIDENCE = 0.95
+N_BINS = 10  # of equal width, for calibration
+SIZE_UNITS = {
+    "n_per_class": "trials per class",
+    "n_train": "training trials",
+    "n_selections": "selections",
+}
 _SMALLEST_PROBABILITY = np.finfo(float).eps  # as in scikit-learn's log_loss
 
 
 def size_column(table: pd.DataFrame) -> str:
     """The name of the training size in a study's table."""
-    return "n_train" if "n_train" in table else "n_per_class"
+    return next(name for name in SIZE_UNITS if name in table)
 
 
-def score_classes(predictions: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
-    """One row for each subject, model and training size, over all the subject's test trials."""
-    probabilities = predictions[[f"p_{name}" for name in classes]].to_numpy()
-    truth = pd.Index(classes).get_indexer(predictions["label"])
-    of_truth = probabilities[np.arange(len(truth)), truth]
-    scored = predictions.assign(
-        correct=predictions["predicted"] == predictions["label"],
-        loss=-np.log(of_truth.clip(min=_SMALLEST_PROBABILITY)),
-    )
-    rows = scored.groupby(["subject", "model", size_column(scored)], sort=False)
-    results = rows.agg(
-        n_test=("correct", "size"),
-        accuracy=("correct", "mean"),
-        log_loss=("loss", "mean"),
-        converged=("converged", "all"),
-        n_test_trials=("trial", "nunique"),
-        chance=("label", lambda labels: labels.value_counts(normalize=True).max()),
-    )
+def score(
+    predictions: pd.DataFrame, classes: Sequence[str] | None, by_session: bool = False
+) -> pd.DataFrame:
+    """One row for each subject, model and training size. `classes` is None for regression."""
+    keys = ["subject", "model", size_column(predictions)] + ["session"] * by_session
+    rows = predictions.groupby(keys, sort=False)
     row = rows.ngroup().to_numpy()
-    # Each fold's fit has its own offset, so trials are ranked within their fold where they can be.
-    by_fold = _auc(probabilities, truth, [row, scored["fold"].to_numpy()]).groupby(level=0).mean()
-    if by_fold.isna().any():
-        by_fold = by_fold.fillna(_auc(probabilities, truth, [row]))
-    results.insert(3, "auc", by_fold.to_numpy())
-    # Windows of one trial are no independent evidence, so the interval counts trials.
-    bounds = [
-        stats.binomtest(round(accuracy * n), n).proportion_ci(CONFIDENCE, "wilson")
-        for accuracy, n in zip(results["accuracy"], results["n_test_trials"], strict=True)
-    ]
-    results[["accuracy_low", "accuracy_high"]] = np.array(bounds)
-    return results.reset_index()
-
-
-def score_amounts(predictions: pd.DataFrame) -> pd.DataFrame:
-    """As `score_classes`, for regression.
-
-    `explained_variance` sets a subject's squared error against the variance of everyone's test
-    targets, and `within_r2` against that of the subject's own.
-    """
-    size, target = size_column(predictions), predictions["target"]
-    keys = [predictions[name] for name in ("subject", "model", size)]
-    scored = predictions.assign(
-        error=(predictions["predicted"] - target) ** 2,
-        overall=target.groupby(keys[1:], sort=False).transform("var", ddof=0),
-        own=target.groupby(keys, sort=False).transform("var", ddof=0),
+    results = rows.size().rename("n_test").reset_index()
+    if not by_session:
+        sessions = predictions["session"].groupby(row).unique()
+        results.insert(3, "session", sessions.map(", ".join).to_numpy())
+    n_trials = rows["trial"].nunique().to_numpy()
+    scores = (
+        _class_scores(predictions, classes, row, n_trials)
+        if classes
+        else _amount_scores(predictions, row)
     )
-    rows = scored.groupby(keys, sort=False)
-    means = rows[["error", "overall", "own"]].mean()
+    converged = rows["converged"].all().to_numpy()
+    return results.assign(**scores, converged=converged, n_test_trials=n_trials)
+
+
+def luck(results: pd.DataFrame, metric: Metric) -> pd.Series:
+    """How many standard errors of guessing each row's score lies above chance."""
+    n_trials = results["n_test_trials"]
+    if metric is AUC:
+        return (results["auc"] - 0.5) / _auc_error_of_guessing(n_trials, results["chance"])
+    chance = results["chance"].where(results["chance"] < 1)
+    return results["kappa"] / np.sqrt(chance / (1 - chance) / n_trials)
+
+
+def confidence_bins(predictions: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
+    """Each prediction's `confidence` in its class, the `bin` of that, and if it is `right`."""
+    confidence = predictions[[f"p_{name}" for name in classes]].max(axis=1)
+    bins = (confidence * N_BINS).astype(int).clip(upper=N_BINS - 1)
+    right = predictions["predicted"] == predictions["label"]
+    return pd.DataFrame({"confidence": confidence, "bin": bins, "right": right})
+
+
+def calibration_error(predictions: pd.DataFrame, classes: Sequence[str], row: NDArray) -> NDArray:
+    """The expected calibration error of each group of predictions; `row` numbers the groups."""
+    binned = confidence_bins(predictions, classes)
+    gaps = (binned["confidence"] - binned["right"]).groupby([row, binned["bin"].to_numpy()]).sum()
+    return gaps.abs().groupby(level=0).sum().to_numpy() / np.bincount(row)
+
+
+def _class_scores(
+    predictions: pd.DataFrame, classes: Sequence[str], row: NDArray, n_trials: NDArray
+) -> dict[str, NDArray]:
+    probabilities = predictions[[f"p_{name}" for name in classes]].to_numpy()
+    truth, named = (pd.Index(classes).get_indexer(predictions[c]) for c in ("label", "predicted"))
+    confusions = np.zeros((len(n_trials), len(classes), len(classes)))
+    np.add.at(confusions, (row, truth, named), 1)
+    hits, n_true = confusions.diagonal(axis1=1, axis2=2), confusions.sum(axis=2)
+    n_rows = n_true.sum(axis=1)
+    accuracy, chance = hits.sum(axis=1) / n_rows, n_true.max(axis=1) / n_rows
+    agreement = (n_true * confusions.sum(axis=1)).sum(axis=1) / n_rows**2
+    of_truth = probabilities[np.arange(len(truth)), truth].clip(min=_SMALLEST_PROBABILITY)
+
+    # Each fold's fit has its own offset, so trials are ranked within their fold where they can be.
+    auc = _auc(probabilities, truth, [row, predictions["fold"].to_numpy()]).groupby(level=0).mean()
+    if auc.isna().any():
+        auc = auc.fillna(_auc(probabilities, truth, [row]))
+    # Windows of one trial are no independent evidence, so intervals count trials.
+    low, high = proportion_confint(accuracy * n_trials, n_trials, 1 - CONFIDENCE, "wilson")
+    auc_low, auc_high = _auc_interval(auc.to_numpy(), n_trials, chance)
+    by_luck = stats.norm.ppf(CONFIDENCE, 0.5, _auc_error_of_guessing(n_trials, chance))
+    uneven = are_uneven(pd.Series(chance), len(classes))
+    return {
+        "accuracy": accuracy,
+        "log_loss": np.bincount(row, -np.log(of_truth)) / n_rows,
+        "balanced_accuracy": np.nanmean(hits / np.where(n_true, n_true, np.nan), axis=1),
+        "auc": auc.to_numpy(),
+        "kappa": (accuracy - agreement) / np.where(agreement < 1, 1 - agreement, np.nan),
+        "calibration_error": calibration_error(predictions, classes, row),
+        # Wolpaw's formula would credit always naming the commonest class.
+        "bits_per_trial": mutual_bits(confusions)
+        if uneven
+        else wolpaw_bits(accuracy, len(classes)),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "chance": chance,
+        "accuracy_threshold": stats.binom.ppf(CONFIDENCE, n_trials, chance) / n_trials,
+        "auc_low": auc_low,
+        "auc_high": auc_high,
+        "auc_threshold": by_luck.clip(max=1),
+    }
+
+
+def _amount_scores(predictions: pd.DataFrame, row: NDArray) -> dict[str, NDArray]:
+    """`explained_variance` sets a subject's squared error against the variance of everyone's test
+    targets, and `within_r2` against that of the subject's own."""
+    target, errors = predictions["target"], predictions["predicted"] - predictions["target"]
+    everyone = [predictions[name] for name in ("model", size_column(predictions))]
+    parts = {
+        "error": errors**2,
+        "mae": errors.abs(),
+        "overall": target.groupby(everyone, sort=False).transform("var", ddof=0),
+        "own": target.groupby(row).transform("var", ddof=0),
+    }
+    means = pd.DataFrame(parts).groupby(row).mean()
     variances = means.where(means > 0)
-    return pd.DataFrame(
-        {
-            "n_test": rows.size(),
-            "explained_variance": 1 - means["error"] / variances["overall"],
-            "within_r2": 1 - means["error"] / variances["own"],
-            "rmse": np.sqrt(means["error"]),
-            "converged": rows["converged"].all(),
-            "n_test_trials": rows["trial"].nunique(),
-        }
-    ).reset_index()
-
-
-def summarise(results: pd.DataFrame) -> pd.DataFrame:
-    """Means over subjects for each model and size, with `*_margin`, half a 95% t interval."""
-    size = size_column(results)
-    rows = [
-        {"model": model, size: n, **_estimates(own, _weights(own))}
-        | {"converged": own["converged"].all()}
-        for (model, n), own in results.groupby(["model", size], sort=False)
-    ]
-    return pd.DataFrame(rows)
-
-
-def compare(results: pd.DataFrame) -> pd.DataFrame:
-    """Each `model` minus each earlier `baseline`, paired by subject and averaged over sizes."""
-    names = [metric.name for metric in METRICS if metric.name in results]
-    means = results.groupby(["model", "subject"], sort=False)[names].mean()
-    weights = _weights(results).groupby(results["subject"].to_numpy()).mean()
-    converged = results.groupby("model")["converged"].all()
-    rows = [
-        {"model": model, "baseline": baseline}
-        | _estimates(means.loc[model] - means.loc[baseline], weights)
-        | {"converged": converged[model] and converged[baseline]}
-        for baseline, model in combinations(results["model"].unique(), 2)
-    ]
-    figures = [name + part for name in names for part in ("", "_margin")]
-    return pd.DataFrame(rows, columns=["model", "baseline", *figures, "converged"])
-
-
-def mean_and_margin(values: pd.Series, weights: pd.Series) -> tuple[float, float]:
-    """The weighted mean and half the width of its t interval, which is NaN for a single value."""
-    values = values.dropna()
-    shares, n = weights[values.index] / weights[values.index].sum(), len(values)
-    mean = float(shares @ values) if n else np.nan
-    if n < 2:
-        return mean, np.nan
-    error = np.sqrt(n / (n - 1) * np.sum((shares * (values - mean)) ** 2))
-    return mean, stats.t.ppf((1 + CONFIDENCE) / 2, n - 1) * error
-
-
-def _weights(results: pd.DataFrame) -> pd.Series:
-    """Regression weighs subjects by their test rows, which gives the share of total variance."""
-    return results["n_test"] if EXPLAINED.name in results else pd.Series(1.0, results.index)
-
-
-def _estimates(scores: pd.DataFrame, weights: pd.Series) -> dict[str, float]:
-    estimates = {}
-    for name in (metric.name for metric in METRICS if metric.name in scores):
-        estimates[name], estimates[f"{name}_margin"] = mean_and_margin(scores[name], weights)
-    return estimates
+    return {
+        "explained_variance": 1 - means["error"] / variances["overall"],
+        "within_r2": 1 - means["error"] / variances["own"],
+        "rmse": np.sqrt(means["error"]),
+        "mae": means["mae"],
+    }
 
 
 def _auc(probabilities: NDArray, truth: NDArray, groups: list[NDArray]) -> pd.Series:
@@ -140,3 +145,15 @@ def _auc(probabilities: NDArray, truth: NDArray, groups: list[NDArray]) -> pd.Se
     n_in, n_out = is_class.groupby(groups).sum(), (~is_class).groupby(groups).sum()
     wins = (ranks * is_class).groupby(groups).sum() - n_in * (n_in + 1) / 2
     return (wins / (n_in * n_out).replace(0, np.nan)).mean(axis=1)
+
+
+def _auc_error_of_guessing(n_trials: NDArray, commonest: NDArray) -> NDArray:
+    n_pairs = np.maximum(n_trials**2 * commonest * (1 - commonest), 1)
+    return np.sqrt((n_trials + 1) / 12 / n_pairs)
+
+
+def _auc_interval(auc: NDArray, n_trials: NDArray, commonest: NDArray) -> tuple[NDArray, NDArray]:
+    """Wilson's interval, at the number of trials that gives Hanley and McNeil's variance."""
+    n_pairs = np.maximum(n_trials**2 * commonest * (1 - commonest), 1)
+    n_effective = n_pairs / (1 + (n_trials / 2 - 1) * ((1 - auc) / (2 - auc) + auc / (1 + auc)))
+    return proportion_confint(auc * n_effective, n_effective, 1 - CONFIDENCE, "wilson")

@@ -7,23 +7,34 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import mne
 import numpy as np
 from pydantic import Field
 
 from bcimtl import data
-from bcimtl.data import Cohort, Epoching, FeatureTable, tabular_sets
+from bcimtl.data import Cohort, Epoching, FeatureTable, bids, tabular_sets
 from bcimtl.data.feature_table import Columns
 from bcimtl.data.formats.options import FileOptions
 from bcimtl.data.osman import CUE_EPOCHING
+from bcimtl.data.patterns import fixed_root
 from bcimtl.data.physionet import MOTOR_EPOCHING
 from bcimtl.errors import InputError
 from bcimtl.evaluation.kinds import split_kind
 from bcimtl.settings import Names, Settings
 
+Place = tuple[Path, int]
+"""A file, or a folder and how many levels deep its contents matter."""
+
+_BIDS_DEPTH = 4
+_PHYSIONET_DEPTH = 5
+
 
 class _Located(Settings):
     path: str
     subjects: Names | None = None
+
+    def places(self, folder: Path) -> list[Place]:
+        return [(locate(self.path, folder), _BIDS_DEPTH)]  # no other layout is deeper
 
 
 class _Labelled(_Located):
@@ -35,6 +46,12 @@ class _Files(_Labelled, FileOptions):
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
         settings = self.model_dump(exclude={"path"})
         return data.load_files(locate(self.path, folder), epoching or Epoching(), **settings)
+
+    def places(self, folder: Path) -> list[Place]:
+        pattern = locate(self.path, folder).absolute()
+        root = fixed_root(pattern.as_posix())
+        depth = len(pattern.relative_to(root).parts) + (pattern.suffix.lower() == ".mff")
+        return [(root, depth), *((up, _BIDS_DEPTH) for up in root.parents if bids.is_root(up))]
 
 
 class _Bids(_Labelled):
@@ -54,6 +71,9 @@ class _Moabb(Settings):
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
         return data.load_moabb(epoching=epoching, **self.model_dump())
 
+    def places(self, folder: Path) -> None:
+        return None
+
 
 class _PhysioNet(Settings):
     subjects: list[int]
@@ -63,6 +83,12 @@ class _PhysioNet(Settings):
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
         path = None if self.path is None else locate(self.path, folder)
         return data.load_physionet(self.subjects, self.runs, epoching or MOTOR_EPOCHING, path)
+
+    def places(self, folder: Path) -> list[Place]:
+        home = mne.get_config("MNE_DATASETS_EEGBCI_PATH") or mne.get_config(
+            "MNE_DATA", "~/mne_data"
+        )
+        return [(locate(self.path or home, folder) / "MNE-eegbci-data", _PHYSIONET_DEPTH)]
 
 
 class _KeirnAunon(_Located):
@@ -79,6 +105,17 @@ class _Osman(_Located):
 class _Simulated(data.Simulation):
     def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
         return self.cohort(epoching)
+
+    def places(self, folder: Path) -> list[Place]:
+        return []
+
+
+class _Speller(data.SpellerSimulation):
+    def load(self, epoching: Epoching | None, folder: Path) -> Cohort:
+        return self.cohort(epoching)
+
+    def places(self, folder: Path) -> list[Place]:
+        return []
 
 
 class _Table(_Located, Columns):
@@ -113,6 +150,7 @@ SOURCES = {
     "keirn-aunon": _KeirnAunon,
     "osman": _Osman,
     "simulated": _Simulated,
+    "simulated-speller": _Speller,
     "table": _Table,
     "landmine": _Landmine,
     "school": _School,
@@ -121,18 +159,16 @@ SOURCES = {
 
 def build_data(
     table: Mapping[str, Any], epoching: Epoching | None, folder: Path
-) -> tuple[Cohort | FeatureTable, Path | None]:
-    """The data that a table describes, and their own subject table if they have one.
+) -> tuple[Cohort | FeatureTable, Path | None, list[Place] | None]:
+    """The data that a table describes, their own subject table if any, and where they lie.
 
     Relative paths start at `folder`.
     """
     kind, settings = split_kind(table, "source", SOURCES, default="files")
     source = kind(**settings)
     loaded = source.load(epoching, folder)
-    if isinstance(source, _Bids):
-        participants = locate(source.path, folder) / "participants.tsv"
-        return loaded, participants if participants.is_file() else None
-    return loaded, None
+    own = locate(source.path, folder) / "participants.tsv" if isinstance(source, _Bids) else None
+    return loaded, own if own and own.is_file() else None, source.places(folder)
 
 
 def locate(path: str, folder: Path) -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from bcimtl.errors import InputError, Problems, listing
 from bcimtl.evaluation.batches import derive_seed
-from bcimtl.evaluation.protocol import Protocol, Size
+from bcimtl.evaluation.protocol import Protocol
 
 _DEFAULT_BLOCKS = 5
 _DEFAULT_REPEATS = 10
@@ -24,7 +25,18 @@ class Split:
 
     number: int
     test: Mask
-    train: Mask
+    train: Mask  # what the training sizes count
+    given: Mask | None = None  # what trains at every size: earlier sessions, or other subjects
+
+    @property
+    def trained(self) -> Mask:
+        """Every trial that the fold's model learns from."""
+        return self.train if self.given is None else self.train | self.given
+
+    def without(self, unwanted: Mask) -> Self:
+        """The split with these trials left out of training."""
+        given = None if self.given is None else self.given & ~unwanted
+        return replace(self, train=self.train & ~unwanted, given=given)
 
 
 def make_splits(trials: pd.DataFrame, protocol: Protocol) -> list[Split]:
@@ -32,10 +44,7 @@ def make_splits(trials: pd.DataFrame, protocol: Protocol) -> list[Split]:
     by_run = protocol.split_by != "block"
     folds = _run_folds(trials, protocol.folds) if by_run else _block_folds(trials, protocol.folds)
     tests = [folds == fold for fold in np.unique(folds)]
-    return [
-        Split(number, test, ~test & ~_shares_samples(trials, test))
-        for number, test in enumerate(tests, start=1)
-    ]
+    return [Split(number, test, ~test) for number, test in enumerate(tests, start=1)]
 
 
 def fixed_splits(masks: Sequence[tuple[Mask, Mask]], protocol: Protocol) -> list[Split]:
@@ -72,23 +81,9 @@ def random_splits(trials: pd.DataFrame, protocol: Protocol, size: int) -> list[S
     return [Split(number, ~train, train) for number, train in enumerate(masks, start=1)]
 
 
-def first_trials(trials: pd.DataFrame, split: Split, protocol: Protocol, size: Size) -> Split:
-    """The split with each subject's first `size` training trials (of each class, by default)."""
-    keys = ["subject"] if protocol.n_train else ["subject", "label"]
-    groups = trials.assign(may_train=split.train).groupby(keys, sort=False)["may_train"]
-    available = groups.sum().reset_index()
-    problems = Problems()
-    for row in available[available["may_train"] < (1 if size == "all" else size)].itertuples():
-        of_class = "" if protocol.n_train else f" of {row.label!r}"
-        remedy = f"Lower {protocol.size_name}."
-        problems.found.append(
-            f"Subject {row.subject} has {row.may_train} trials{of_class} to train on in fold "
-            f"{split.number}, too few for {protocol.size_name} = {size}. "
-            + (remedy if row.may_train else "Each class must occur in several folds.")
-        )
-    problems.raise_any()
-    first = True if size == "all" else (groups.cumsum() <= size).to_numpy()
-    return replace(split, train=split.train & first)
+def without_overlap(trials: pd.DataFrame, splits: Sequence[Split]) -> list[Split]:
+    """Splits in which no training trial was computed from any sample of a test trial."""
+    return [split.without(shares_samples(trials, split.test)) for split in splits]
 
 
 def without_copies(X: NDArray, splits: Sequence[Split]) -> list[Split]:
@@ -100,7 +95,7 @@ def without_copies(X: NDArray, splits: Sequence[Split]) -> list[Split]:
     ids = ids.ravel()
     if 2 * max(len(np.unique(column)) for column in distinct.T) <= len(distinct) or X.shape[1] < 2:
         return list(splits)
-    return [replace(s, train=s.train & ~np.isin(ids, ids[s.test])) for s in splits]
+    return [split.without(np.isin(ids, ids[split.test])) for split in splits]
 
 
 def _draw(codes: NDArray, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -114,20 +109,26 @@ def _draw(codes: NDArray, size: int, rng: np.random.Generator) -> NDArray[np.int
     )
 
 
-def shuffled_labels(trials: pd.DataFrame, splits: list[Split], rng: np.random.Generator) -> NDArray:
+def shuffled_labels(trials: pd.DataFrame, cells: NDArray, rng: np.random.Generator) -> NDArray:
     """Labels (n_trials,) permuted within each subject.
 
-    They stay in their fold where that mixes the classes: a class that by luck is common in the
-    test fold would be rare in training, which pulls scores below chance.
+    They stay in their cell (n_trials,), such as a fold, where that mixes the classes: a class that
+    by luck is common in the test fold would be rare in training, which pulls scores below chance.
     """
     labels = trials["label"].to_numpy(copy=True)
     for rows in trials.groupby("subject", sort=False).indices.values():
-        groups = [rows[split.test[rows]] for split in splits]
-        if not groups or any(len(set(labels[group])) == 1 for group in groups):
+        groups = [rows[cells[rows] == cell] for cell in np.unique(cells[rows])]
+        if any(len(set(labels[group])) == 1 for group in groups):
             groups = [rows]
         for group in groups:
             labels[group] = rng.permutation(labels[group])
     return labels
+
+
+def selection_ids(trials: pd.DataFrame) -> NDArray[np.intp]:
+    """A number (n_trials,) for each of a speller's selections, rising in order of recording."""
+    keys = ["subject", "session", "run", "selection"]
+    return trials.groupby(keys, sort=False).ngroup().to_numpy()
 
 
 def _run_folds(trials: pd.DataFrame, n_folds: int | None) -> NDArray[np.intp]:
@@ -147,18 +148,23 @@ def _run_folds(trials: pd.DataFrame, n_folds: int | None) -> NDArray[np.intp]:
 
 
 def _block_folds(trials: pd.DataFrame, n_folds: int | None) -> NDArray[np.intp]:
-    by_recording = trials.groupby(["subject", "recording"])["label"]
-    position, count = by_recording.cumcount(), by_recording.transform("size")
-    return (position * (n_folds or _DEFAULT_BLOCKS) // count).to_numpy()
+    if "selection" in trials:
+        runs = [trials[name] for name in ("subject", "session", "run")]
+        position = pd.Series(selection_ids(trials), trials.index).groupby(runs).rank("dense") - 1
+        count = position.groupby(runs).transform("max") + 1
+    else:
+        by_recording = trials.groupby(["subject", "recording"])["label"]
+        position, count = by_recording.cumcount(), by_recording.transform("size")
+    return (position * (n_folds or _DEFAULT_BLOCKS) // count).to_numpy(np.intp)
 
 
-def _shares_samples(trials: pd.DataFrame, test: Mask) -> Mask:
+def shares_samples(trials: pd.DataFrame, test: Mask) -> Mask:
     """Which trials were computed from some of the same samples as a test trial."""
     shares = np.zeros(len(trials), dtype=bool)
     start, stop = trials["start"].to_numpy(), trials["stop"].to_numpy()
     slack = 1e-9  # seconds; the same sample may round to two times
     for rows in trials.groupby(["subject", "timeline"]).indices.values():
-        if np.isnan(start[rows]).all():
+        if np.isnan(start[rows]).all() or not test[rows].any():
             continue
         tested = rows[test[rows]]
         before = stop[rows, None] + slack < start[tested]

@@ -14,14 +14,12 @@ from bcimtl.data.limits import MAX_STUDY_BYTES, check_file
 from bcimtl.data.subject_table import Roles
 from bcimtl.errors import InputError, Problems, within
 from bcimtl.evaluation.kinds import DEFAULT_MODELS, build_feature, build_models
-from bcimtl.evaluation.protocol import Protocol
-from bcimtl.evaluation.runner import StudyResult, run_study, task_of
-from bcimtl.evaluation.sources import build_data, locate
+from bcimtl.evaluation.protocol import SIZE_NAMES, Protocol
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.evaluation.runner import run_study, task_of
+from bcimtl.evaluation.sources import Place, build_data, locate
 from bcimtl.features import EpochFeatures
-from bcimtl.models.base import MultitaskEstimator
 from bcimtl.settings import Settings
-
-DEMO = Path(__file__).with_name("demo.toml")
 
 _SLIPS = {
     r"\\": "Write a path with backslashes in single quotes.",
@@ -60,12 +58,14 @@ class Study:
     text: str  # the file as written, for the report
     cohort: Cohort | FeatureTable
     features: list[EpochFeatures]
-    models: dict[str, MultitaskEstimator]
+    models: dict[str, Any]
     protocol: Protocol
+    places: list[Place] | None  # where its inputs lie; None if that is not known
 
     def run(self, **options: Any) -> StudyResult:
         """Run it. Keywords go to `run_study`, and override the file's `[evaluation]`."""
-        keywords = self.protocol.model_dump() | options
+        replaced = SIZE_NAMES if options.keys() & SIZE_NAMES else ()
+        keywords = self.protocol.model_dump(exclude=set(replaced)) | options
         return run_study(self.cohort, self.features, self.models, **keywords)
 
 
@@ -82,7 +82,7 @@ def read_study(path: str | os.PathLike[str]) -> Study:
     with problems.gather(f"{path}, [epochs]"):
         epoching = None if tables.epochs is None else Epoching(**tables.epochs)
     with problems.gather(f"{path}, [data]"):
-        data, own_table = build_data(tables.data, epoching, path.parent)
+        data, own_table, places = build_data(tables.data, epoching, path.parent)
     subjects = None
     if data is not None:
         with problems.gather(f"{path}, [subjects]"):
@@ -103,7 +103,9 @@ def read_study(path: str | os.PathLike[str]) -> Study:
         models = build_models(tables.models, features, task, tables.model_defaults)
     problems.raise_any()
     assert data is not None
-    return Study(tables.title or path.stem, text, data, features, models, protocol)
+    if places is not None and (listed := _Subjects(**tables.subjects or {}).table):
+        places.append((locate(listed, path.parent), 0))
+    return Study(tables.title or path.stem, text, data, features, models, protocol, places)
 
 
 def _parse(path: Path) -> tuple[str, _Table]:

@@ -92,6 +92,11 @@ class BurgPower(_LogPower):
             columns.append(burg_psd(stretch, signals.sfreq, site.frequency, self.order))
         return np.hstack(columns)
 
+    @property
+    def frequencies(self) -> list[float]:
+        """Each site's frequency, in Hz."""
+        return [site.frequency for site in _PowerSite.each(self.sites)]
+
     def feature_names(self, ch_names: list[str]) -> list[str]:
         """Each site with its frequency."""
         return [f"{site.name} at {site.frequency:g} Hz" for site in _PowerSite.each(self.sites)]

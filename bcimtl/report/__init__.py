@@ -1,12 +1,32 @@
 """Tables, figures and the HTML report of a study."""
 
-from bcimtl.report.figures import plot_learning_curves, plot_subjects
-from bcimtl.report.outputs import check_folder, write_outputs
+from bcimtl.report.answer import answer
+from bcimtl.report.figures import (
+    plot_confusions,
+    plot_learning_curves,
+    plot_pairs,
+    plot_patterns,
+    plot_predictions,
+    plot_reliability,
+    plot_similarity,
+    plot_speller,
+    plot_subjects,
+)
+from bcimtl.report.methods import methods
+from bcimtl.report.outputs import write_outputs
 from bcimtl.report.terminal import print_summary
 
 __all__ = [
-    "check_folder",
+    "answer",
+    "methods",
+    "plot_confusions",
     "plot_learning_curves",
+    "plot_pairs",
+    "plot_patterns",
+    "plot_predictions",
+    "plot_reliability",
+    "plot_similarity",
+    "plot_speller",
     "plot_subjects",
     "print_summary",
     "write_outputs",

@@ -1,7 +1,11 @@
-"""CSV files in which a name cannot act as a spreadsheet formula."""
+"""Tables for a spreadsheet, in which a name stays text."""
 
 import csv
+import io
 import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
 
 import pandas as pd
 
@@ -16,6 +20,24 @@ def to_csv(table: pd.DataFrame) -> bytes:
     text = safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     # Excel reads accents rightly only after a byte order mark, which trips some other readers.
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
+def to_workbook(tables: Mapping[str, pd.DataFrame]) -> bytes:
+    """A sheet for each table. Its cells have types, so that `01` and `MAR1` stay as they are."""
+    content = io.BytesIO()
+    options = {"in_memory": True}
+    with pd.ExcelWriter(content, "xlsxwriter", engine_kwargs={"options": options}) as writer:
+        writer.book.set_properties({"created": datetime(2000, 1, 1)})  # for the same bytes
+        for name, table in tables.items():
+            sheet = writer.book.add_worksheet(name)
+            sheet.add_write_handler(str, _write_text)
+            table.to_excel(writer, sheet_name=name, index=False, freeze_panes=(1, 0))
+    return content.getvalue()
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, *style: Any) -> int | None:
+    """Otherwise text in braces would still be an array formula."""
+    return sheet.write_string(row, column, text, *style) if text else None
 
 
 def _disarmed(cells: pd.Series) -> pd.Series:

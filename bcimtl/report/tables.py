@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from bcimtl.evaluation.metrics import ACCURACY, Metric
-from bcimtl.evaluation.runner import StudyResult
+from bcimtl.evaluation.metrics import METRICS, Metric
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.report.wording import FEWEST_TO_TEST, SIGNIFICANCE, p_value, size_title
 
 UNCONVERGED = "†"
 
@@ -28,82 +30,137 @@ class TextTable:
         return f"{UNCONVERGED} rests on a fit that did not converge" if marked else ""
 
 
-def size_title(study: StudyResult) -> str:
-    """What the training size counts."""
-    return "Training trials" if study.protocol.n_train else "Trials per class"
-
-
-def summary_table(study: StudyResult) -> TextTable:
-    """Each model's mean scores at each training size."""
+def summary_table(study: StudyResult, metrics: Sequence[Metric] | None = None) -> TextTable:
+    """Each model's mean scores at each training size; by default, the two headline ones."""
+    metrics = metrics or study.metrics
     summary = study.summary.set_index([study.protocol.size_name, "model"])
     rows = [
-        [str(size), model, *_scores(summary.loc[size, model], study.metrics, sign="")]
+        [str(size), model, *(_estimate(summary.loc[size, model], metric) for metric in metrics)]
         for size in study.protocol.sizes
         for model in study.models
     ]
     n_subjects = study.results["subject"].nunique()
     title = f"Mean of {n_subjects} subjects ± 95% interval" if n_subjects > 1 else "One subject"
-    header = [size_title(study), "Model", *(metric.title for metric in study.metrics)]
+    header = [size_title(study), "Model", *(metric.title for metric in metrics)]
     return TextTable(title, header, rows, 2)
 
 
-def difference_table(study: StudyResult) -> TextTable:
+def other_scores_table(study: StudyResult) -> TextTable:
+    """As `summary_table`, for the scores that it leaves out."""
+    known = study.summary.dropna(axis=1, how="all")
+    return summary_table(study, [m for m in METRICS if m.name in known and m not in study.metrics])
+
+
+def difference_table(study: StudyResult, by_size: bool = False) -> TextTable:
     """Paired differences between the models, and whether they stand out from noise."""
-    metrics = study.metrics
-    rows = [
-        [f"{row.model} − {row.baseline}", *_scores(row, metrics, "+"), _verdict(row, metrics)]
-        for row in study.differences.itertuples()
-    ]
-    header = ["Difference", *(each.title.replace(" %", ", points") for each in metrics), "Reading"]
-    return TextTable("Paired by subject, averaged over training sizes", header, rows)
+    differences = study.differences_by_size if by_size else study.differences
+    header = ["Difference", *[size_title(study)] * by_size]
+    for metric in study.metrics:
+        header += [metric.title.replace(" %", ", points"), "p"]
+    rows = []
+    for _, row in differences.iterrows():
+        cells = [f"{row['model']} − {row['baseline']}"]
+        cells += [str(row[study.protocol.size_name])] if by_size else []
+        for metric in study.metrics:
+            cells += [_estimate(row, metric, "+"), p_value(row[f"{metric.name}_p"])]
+        rows.append([*cells, f"{row['n_better']} : {row['n_worse']}", _verdict(row, study)])
+    is_averaged = len(study.protocol.sizes) > 1 and not by_size
+    title = "Paired by subject" + ", averaged over training sizes" * is_averaged
+    return TextTable(title, [*header, "Better : worse", "Reading"], rows, 1 + by_size)
 
 
-def subject_table(study: StudyResult) -> TextTable:
-    """Every subject's headline score; accuracy comes with its binomial interval."""
+def saved_table(study: StudyResult) -> TextTable | None:
+    """The own trials that learning alone needs to match each model."""
+    if study.trials_saved is None:
+        return None
+    alone, results = study.pair[1], study.results
+    curve = results[results["model"] == alone].groupby(study.protocol.size_name, sort=False)
+    fewest, most = curve["n_own_trials"].mean().agg(["min", "max"])
+
+    def trials(count: float) -> str:
+        if np.isinf(count):
+            return f"over {most:.0f}"
+        return f"{count:.0f}" + " or fewer" * bool(0 < count <= fewest)
+
+    rows = []
+    for _, row in study.trials_saved.iterrows():
+        used, needed, ends = row["used"], row["needed"], row[["needed_low", "needed_high"]]
+        saved = f"over {most - used:.0f}" if np.isinf(needed) else f"{needed - used:.0f}"
+        figures = f"{used:.0f}", trials(needed), " to ".join(dict.fromkeys(map(trials, ends)))
+        size = str(row[study.protocol.size_name])
+        rows.append([row["model"], size, *figures, saved if needed > used else "none"])
+    header = ["Model", size_title(study), "Own trials", f"{alone} needs", "95% interval", "Saved"]
+    return TextTable("Trials of all classes together, for one subject", header, rows, 2)
+
+
+def subject_table(study: StudyResult, results: pd.DataFrame) -> TextTable:
+    """Every row's headline score with its interval, for `results` or `sessions`."""
     metric, rows = study.metrics[0], []
-    groups = study.results.groupby(["subject", study.protocol.size_name], sort=False)
-    for (subject, size), models in groups:
-        cells = [_own_score(row, metric) + _mark(row) for row in models.itertuples()]
-        rows.append([subject, str(size), str(models["n_test_trials"].iloc[0]), *cells])
-    header = ["Subject", size_title(study), "Test trials", *study.models]
-    return TextTable(metric.title + " (95% interval)" * (metric is ACCURACY), header, rows, 2)
+    threshold = f"{metric.name}_threshold"
+    groups = results.groupby(["subject", "session", study.protocol.size_name], sort=False)
+    for (subject, session, size), models in groups:
+        counts = [str(models["n_test_trials"].iloc[0])]
+        counts += [metric.number(models[threshold].iloc[0])] if threshold in results else []
+        cells = [_own_score(row, metric) + _mark(row) for _, row in models.iterrows()]
+        rows.append([subject, session, str(size), *counts, *cells])
+    header = ["Subject", "Session", size_title(study), "Test trials"]
+    header += ["Luck reaches"] * (threshold in results) + list(study.models)
+    return TextTable(metric.title + " (95% interval)" * (threshold in results), header, rows, 3)
+
+
+def speller_table(study: StudyResult) -> TextTable | None:
+    """Mean character accuracy and bits a minute, by size and repetitions."""
+    if study.speller is None:
+        return None
+    keys = [study.protocol.size_name, "repetitions"]
+    rows = []
+    for (size, count), own in study.speller.groupby(keys, sort=False):
+        means = own.groupby("model", sort=False)[["character_accuracy", "bits_per_minute"]].mean()
+        cells = [
+            f"{100 * right:.0f}" + ("" if np.isnan(rate) else f" ({rate:.1f})")
+            for right, rate in means.to_numpy()
+        ]
+        seconds = own["seconds"].mean()
+        rows.append(
+            [str(size), str(count), "unknown" if np.isnan(seconds) else f"{seconds:.1f}", *cells]
+        )
+    header = [size_title(study), "Repetitions", "Seconds a character", *study.models]
+    return TextTable("Characters right % (bits a minute), mean of subjects", header, rows, 2)
+
+
+def convergence_table(study: StudyResult) -> TextTable:
+    """How many subjects' results rest on converged fits only."""
+    by_size = study.results.groupby(["model", study.protocol.size_name], sort=False)["converged"]
+    counts = by_size.agg(lambda flags: f"{flags.sum()} of {len(flags)}")
+    rows = [[model, *counts[model]] for model in study.models]
+    title = f"Subjects whose fits all converged, by {size_title(study).lower()}"
+    return TextTable(title, ["Model", *map(str, study.protocol.sizes)], rows)
 
 
 def _own_score(row: Any, metric: Metric) -> str:
-    if metric is ACCURACY:
-        low, high = 100 * row.accuracy_low, 100 * row.accuracy_high
-        return f"{100 * row.accuracy:.0f} ({low:.0f}–{high:.0f})"
-    return _number(getattr(row, metric.name), metric)
+    value = metric.number(row[metric.name])
+    if np.isnan(row.get(f"{metric.name}_low", np.nan)):
+        return value
+    low, high = (metric.number(row[f"{metric.name}_{end}"]) for end in ("low", "high"))
+    return f"{value} ({low}–{high})"
 
 
-def _scores(row: Any, metrics: Sequence[Metric], sign: str) -> list[str]:
-    cells = []
-    for metric in metrics:
-        value, margin = _estimate(row, metric)
-        spread = "" if np.isnan(margin) else f" ± {_number(margin, metric)}"
-        cells.append(_number(value, metric, sign) + spread + _mark(row))
-    return cells
-
-
-def _estimate(row: Any, metric: Metric) -> tuple[float, float]:
-    return getattr(row, metric.name), getattr(row, f"{metric.name}_margin")
-
-
-def _number(value: float, metric: Metric, sign: str = "") -> str:
-    return "undefined" if np.isnan(value) else f"{metric.scale * value:{sign}.{metric.digits}f}"
+def _estimate(row: Any, metric: Metric, sign: str = "") -> str:
+    margin = row[f"{metric.name}_margin"]
+    spread = "" if np.isnan(margin) else f" ± {metric.number(margin)}"
+    return metric.number(row[metric.name], sign) + spread + _mark(row)
 
 
 def _mark(row: Any) -> str:
-    return "" if row.converged else f" {UNCONVERGED}"
+    return "" if row["converged"] else f" {UNCONVERGED}"
 
 
-def _verdict(row: Any, metrics: Sequence[Metric]) -> str:
-    estimates = {metric: _estimate(row, metric) for metric in metrics}
-    if np.isnan(estimates[metrics[0]][1]):
-        return "too few subjects to tell"
+def _verdict(row: Any, study: StudyResult) -> str:
+    if study.results["subject"].nunique() < FEWEST_TO_TEST:
+        return "too few subjects"
     clear = [
-        metric.higher if change > 0 else metric.lower
-        for metric, (change, margin) in estimates.items()
-        if abs(change) > margin
+        f"{'better' if metric.sign * row[metric.name] > 0 else 'worse'} {metric.noun}"
+        for metric in study.metrics
+        if row[f"{metric.name}_p"] < SIGNIFICANCE
     ]
-    return ", ".join(clear) or "within noise"
+    return ", ".join(clear) or "not clear"

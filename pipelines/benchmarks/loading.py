@@ -26,8 +26,11 @@ from threadpoolctl import threadpool_limits
 from bcimtl.data import Epoching, load_files
 from bcimtl.data.channels import in_scalp_order
 from bcimtl.data.physionet import MOTOR_CHANNELS
+from bcimtl.evaluation.cache import Cache
 from bcimtl.evaluation.protocol import Protocol
 from bcimtl.evaluation.reduction import reduce_cohort
+from bcimtl.evaluation.summaries import Summariser
+from bcimtl.evaluation.views import view_of
 from bcimtl.features import TangentSpace
 
 CHANNELS = in_scalp_order(mne.channels.make_standard_montage("biosemi64").ch_names)
@@ -53,8 +56,9 @@ def ours(folder: Path, subjects: list[str], channels: list[str]) -> NDArray:
     epoching = Epoching(channels=channels, l_freq=8, h_freq=30, tmin=0.5, tmax=3.5)
     events = {"T1": "left", "T2": "right"}
     cohort = load_files(folder / "S{subject}R{run}.edf", epoching, events=events, subjects=subjects)
-    reduced = reduce_cohort(cohort, [TangentSpace()], Protocol(), lambda *progress: None)
-    (covariances,), ids = reduced.summaries, reduced.trials["subject"]
+    summarise = Summariser(view_of([TangentSpace()]), [], Protocol(), Cache())
+    reduced = reduce_cohort(cohort, summarise, lambda *progress: None)
+    (covariances,), ids = reduced.summaries.values(), reduced.trials["subject"]
     return TangentSpace().fit_reduced(covariances, ids).transform_reduced(covariances, ids)
 
 
@@ -73,9 +77,10 @@ def plain(folder: Path, subjects: list[str], channels: list[str]) -> NDArray:
 
 
 def timed(job: Callable[[], NDArray]) -> tuple[float, NDArray]:
-    start = time.perf_counter()
+    """Processor time, which other work on the machine disturbs less than the clock's."""
+    start = time.process_time()
     features = job()
-    return time.perf_counter() - start, features
+    return time.process_time() - start, features
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ python pipelines/benchmarks/physionet.py [STUDY.toml]
 
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,18 @@ from pyriemann.tangentspace import TangentSpace
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from bcimtl.evaluation.scores import compare
+from bcimtl.evaluation.statistics import compare
 from bcimtl.evaluation.study_file import Study, read_study
 from bcimtl.report import print_summary
 
-PEER = "pyriemann"
+# Which covariance estimator and scaling do best depends on the training size, so all four run.
+PEERS = {
+    f"pyriemann {estimator}{' scaled' * scaled}": (estimator, scaled)
+    for estimator in ("oas", "scm")
+    for scaled in (False, True)
+}
 
 
 def peer_results(study: Study) -> pd.DataFrame:
@@ -29,16 +36,19 @@ def peer_results(study: Study) -> pd.DataFrame:
         trials = study.cohort.load(subject)
         labels, runs = trials.table["label"], trials.table["run"]
         classes = np.unique(labels)
-        for size in study.protocol.n_per_class:
+        for (name, (estimator, scaled)), size in product(PEERS.items(), study.protocol.sizes):
+            covariances = Covariances(estimator).transform(trials.data)
             probabilities = np.empty((len(labels), len(classes)))
             for run in runs.unique():
                 others = labels[runs != run]
                 train = others if size == "all" else others.groupby(others).head(size)
-                pipeline = make_pipeline(Covariances("oas"), TangentSpace(), LogisticRegression())
-                pipeline.fit(trials.data[train.index], train.to_numpy())
-                probabilities[runs == run] = pipeline.predict_proba(trials.data[runs == run])
+                pipeline = make_pipeline(
+                    TangentSpace(), StandardScaler(with_std=scaled), LogisticRegression()
+                )
+                pipeline.fit(covariances[train.index], train.to_numpy())
+                probabilities[runs == run] = pipeline.predict_proba(covariances[runs == run])
             accuracy = accuracy_score(labels, classes[probabilities.argmax(axis=1)])
-            rows.append([subject, PEER, size, accuracy, log_loss(labels, probabilities), True])
+            rows.append([subject, name, size, accuracy, log_loss(labels, probabilities), True])
     columns = ["subject", "model", "n_per_class", "accuracy", "log_loss", "converged"]
     return pd.DataFrame(rows, columns=columns)
 
@@ -58,16 +68,18 @@ def main(path: Path) -> None:
     real = study.run()
     print(f"The study took {time.perf_counter() - start:.0f} s.")
     print_summary(real)
-    results = pd.concat([peer_results(study), real.results])
+    peers = peer_results(study)
+    best = peers.groupby("model")["accuracy"].mean().idxmax()
+    results = pd.concat([peers, real.results[peers.columns]], ignore_index=True)
     print_means(results)
 
-    change = compare(results).set_index(["model", "baseline"])
+    change = compare(results, real.metrics).set_index(["model", "baseline"])
     print()
     for pair, metric, goal, is_met in [
         (("mtl", "stl"), "accuracy", "at least +0.01", lambda d: d >= 0.01),
         (("mtl", "stl"), "log_loss", "below 0", lambda d: d < 0),
         (("mtl", "pooled"), "log_loss", "below 0", lambda d: d < 0),
-        (("stl", PEER), "accuracy", "at least -0.02", lambda d: d >= -0.02),
+        (("stl", best), "accuracy", "at least -0.02", lambda d: d >= -0.02),
     ]:
         value, margin = change.loc[pair, [metric, f"{metric}_margin"]]
         verdict = "met" if is_met(value) else "MISSED"

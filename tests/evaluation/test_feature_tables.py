@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 from bcimtl import FeatureTable, InputError, read_study, run_study, simulate_cohort
 from bcimtl.evaluation.kinds import MODEL_KINDS
-from bcimtl.report.page import render_report
+from bcimtl.report import methods, write_outputs
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 LINEAR = {"rc": {"kind": "random-coefficients"}}
@@ -44,7 +44,7 @@ def test_every_kind_of_model_learns_from_a_csv_file(tmp_path, kind, regression):
     assert study.metrics[0].name == ("explained_variance" if regression else "auc")
 
 
-def test_regression_scores_match_scikit_learn():
+def test_regression_scores_match_scikit_learn(tmp_path):
     study = run_study(frame(True), models=LINEAR, n_jobs=1, n_train=[5, "all"])
     for size, rows in study.predictions.groupby("n_train", sort=False):
         summary = study.summary.set_index("n_train").loc[size]
@@ -52,8 +52,10 @@ def test_regression_scores_match_scikit_learn():
         own, result = rows.query("subject == 'c'"), study.results.query("n_train == @size").iloc[2]
         assert result["within_r2"] == pytest.approx(r2_score(own.target, own.predicted))
         assert result["rmse"] ** 2 == pytest.approx(np.mean((own.target - own.predicted) ** 2))
-    page = render_report(study, "Scores")
-    assert "Explained %" in page
+        assert result["mae"] == pytest.approx(np.mean(np.abs(own.target - own.predicted)))
+    write_outputs(study, tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "Explained variance %" in page
     assert "ccuracy" not in page
 
 
@@ -70,7 +72,7 @@ def test_random_rows_hold_both_classes_and_auc_is_the_mean_of_the_repeats(make_s
     repeats = study.predictions.query("subject == 'NA'").groupby("fold")
     aucs = [roc_auc_score(rows["label"] == "hit", rows["p_hit"]) for _, rows in repeats]
     assert study.results["auc"][1] == pytest.approx(np.mean(aucs))
-    assert "4 random draws" in render_report(study, "Rows")
+    assert "drawn at random 4 times" in methods(study)
 
 
 def test_fixed_splits_come_from_columns(make_spy):

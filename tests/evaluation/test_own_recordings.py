@@ -8,7 +8,7 @@ import pytest
 from bcimtl import InputError, read_study, run_study
 from bcimtl.data import Simulation
 from bcimtl.evaluation.protocol import Protocol
-from bcimtl.evaluation.splits import make_splits
+from bcimtl.evaluation.splits import make_splits, without_overlap
 
 SIMULATION = Simulation(n_trials=4, n_channels=4)
 DATA = '[data]\npath = "{subject}/run{run}.fif"\n'
@@ -66,7 +66,7 @@ def test_epochs_saved_class_by_class_are_still_kept_from_overlapping(folder, mak
     (folder / "study.toml").write_text('[data]\npath = "{subject}-{label}-epo.fif"')
     table = read_study(folder / "study.toml").cohort.load("a").table.assign(subject="a")
     start = table["start"].to_numpy()
-    for split in make_splits(table, Protocol(split_by="block", folds=4)):
+    for split in without_overlap(table, make_splits(table, Protocol(split_by="block", folds=4))):
         assert np.abs(start[split.train, None] - start[split.test]).min() > 3.1
 
 

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import accuracy_score, log_loss
-from statsmodels.stats.proportion import proportion_confint
 
 from bcimtl import Cohort, InputError, run_study, simulate_cohort
 from bcimtl.evaluation.kinds import MODEL_KINDS
@@ -34,7 +33,7 @@ def test_scores_and_intervals_match_independent_answers(make_spy):
         assert row.accuracy == accuracy_score(rows["label"], rows["predicted"])
         probabilities = rows.filter(regex="^p_").to_numpy(np.float32)
         assert row.log_loss == pytest.approx(log_loss(rows["label"], probabilities), rel=1e-5)
-        wilson = proportion_confint(row.accuracy * 30, 30, method="wilson")
+        wilson = stats.binomtest(round(row.accuracy * 30), 30).proportion_ci(method="wilson")
         assert (row.accuracy_low, row.accuracy_high) == pytest.approx(wilson)
 
     accuracy = study.results.pivot_table("accuracy", "subject", "model")
@@ -119,7 +118,7 @@ def test_unconverged_fits_are_named(make_spy):
 def test_one_recording_a_class_is_called_a_confound(make_spy):
     y = np.repeat(["rest", "task"], 10)
     run = partial(run_study, models={"spy": make_spy()}, n_jobs=1)
-    confound, unplaced = run(noise_cohort(y, runs=y), split_by="block").cautions
+    confound, unplaced, _ = run(noise_cohort(y, runs=y), split_by="block").cautions
     assert "confounded with recording for every subject" in confound
     assert "times of the trials are unknown" in unplaced
     assert not run(COHORT, split_by="block", folds=2).cautions

@@ -132,7 +132,7 @@ def test_the_osman_study_runs_on_its_layout(tmp_path, monkeypatch, make_spy):
         np.savetxt(folder / f"{side}train.events", [(first + 600 * i, code) for i in range(10)])
     monkeypatch.setenv("BCIMTL_DATA", str(tmp_path))
     spy = make_spy()
-    assert "eye movements" in run_pipeline("thesis/osman.toml", spy).cautions[0]
+    assert "eye movements" in " ".join(run_pipeline("thesis/osman.toml", spy).cautions)
     assert spy.batches[0][0].X.shape == (16, 5)
 
 
@@ -154,7 +154,7 @@ def test_the_keirn_aunon_study_runs_on_its_layout(tmp_path, monkeypatch, make_sp
 
 def test_the_eegmat_study_warns_of_its_confound(data_dir, make_spy):
     study = run_pipeline("thesis/ar_eegmat.toml", make_spy())
-    assert "confounded with recording for every subject" in study.cautions[0]
+    assert "confounded with recording for every subject" in " ".join(study.cautions)
     assert (study.results["n_test"] == 60 * 7).all()
 
 

@@ -1,10 +1,10 @@
-import base64
 import csv
 import os
 import re
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,12 @@ import pytest
 from rich.console import Console
 
 from bcimtl import Cohort, InputError, run_study
-from bcimtl.report import check_folder, outputs, plot_subjects, print_summary, write_outputs
+from bcimtl.report import outputs, plot_subjects, print_summary, write_outputs
+from bcimtl.report.figures import draw_all
+from bcimtl.report.folder import replace_together
 from bcimtl.report.page import render_report
 
-SUBJECTS = ["01", "NA", "=1+1", "<script>alert(1)</script>", r"$\oops{$", "Zoë"]
+SUBJECTS = ["01", "NA", "=1+1", "{=2}", "<script>alert(1)</script>", r"$\oops{$", "Zoë"]
 CLASSES = ["-1", "@<b>left"]
 MODEL = "_[/bold]"
 OLD = dict.fromkeys((*outputs.OUTPUTS, "thesis.tex"), b"old")
@@ -23,9 +25,9 @@ OLD = dict.fromkeys((*outputs.OUTPUTS, "thesis.tex"), b"old")
 
 @pytest.fixture(scope="module")
 def study():
-    X = np.random.default_rng(0).standard_normal((48, 2, 20))
+    X = np.random.default_rng(0).standard_normal((56, 2, 20))
     cohort = Cohort.from_arrays(
-        X, CLASSES * 24, np.repeat(SUBJECTS, 8), sfreq=20, runs=[1, 1, 2, 2] * 12
+        X, CLASSES * 28, np.repeat(SUBJECTS, 8), sfreq=20, runs=[1, 1, 2, 2] * 14
     )
     too_short = {"hidden": 2, "n_warmup": 10, "n_draws": 10}
     return run_study(
@@ -55,15 +57,16 @@ class Page(HTMLParser):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def test_the_report_is_offline_and_names_stay_text(study):
-    page = Page(render_report(study, "<b>title", study_file="<script>"))
+    figures = draw_all(study)
+    page = Page(render_report(study, figures, "<b>title", study_file="<script>"))
     assert not page.tags & {"script", "b"}
     assert all(name in page.text for name in [*SUBJECTS, *CLASSES, MODEL])
     assert all(link.startswith("data:") for link in page.links)
-    figure = ElementTree.fromstring(base64.b64decode(page.links[-1].partition(",")[2]))
+    figure = ElementTree.fromstring(figures["subjects"])
     assert {"=1+1", r"$\oops{$", "Zoë", MODEL} <= set(figure.itertext())
 
 
@@ -78,10 +81,11 @@ def test_the_figure_shows_each_subjects_own_accuracy(study):
 @pytest.mark.parametrize("converged", [True, False])
 def test_the_terminal_and_report_say_when_a_fit_did_not_converge(study, converged):
     if converged:
-        study = replace(study, results=study.results.assign(converged=True), cautions=[])
+        results, controls = study.results.assign(converged=True), study.controls[:-1]
+        study = replace(study, results=results, controls=controls)
     console = Console(record=True, width=100)
     print_summary(study, console)
-    for text in console.export_text(), render_report(study, "Study"):
+    for text in console.export_text(), render_report(study, draw_all(study), "Study"):
         assert MODEL in text
         assert ("Some fits did not converge" in text) == ("†" in text) == (not converged)
 
@@ -91,7 +95,7 @@ def test_csv_files_keep_names_and_disarm_formulas(study, used_folder):
     assert contents(used_folder).keys() == OLD.keys()
     assert (used_folder / "thesis.tex").read_bytes() == b"old"
     results = pd.read_csv(used_folder / "results.csv", dtype={"subject": str}, na_filter=False)
-    assert results["subject"].unique().tolist() == [s.replace("=", "'=") for s in SUBJECTS]
+    assert results["subject"].unique().tolist() == [s.replace("=1", "'=1") for s in SUBJECTS]
     assert results["log_loss"].tolist() == pytest.approx(study.results["log_loss"].tolist())
     assert not results["converged"].any()
     with open(used_folder / "predictions.csv", encoding="utf-8-sig") as file:
@@ -99,38 +103,50 @@ def test_csv_files_keep_names_and_disarm_formulas(study, used_folder):
     assert {cell for cell in cells if re.match("[=+@-]", cell)} == {"-1"}
 
 
+def test_the_workbook_keeps_every_name_as_text(study, tmp_path):
+    write_outputs(study, tmp_path)
+    with ZipFile(tmp_path / "tables/workbook.xlsx") as book:
+        texts = ElementTree.fromstring(book.read("xl/sharedStrings.xml")).itertext()
+        sheets = [book.read(name) for name in book.namelist() if "worksheets/sheet" in name]
+    assert set(SUBJECTS) <= set(texts)
+    assert not any(b"<f" in sheet for sheet in sheets)
+
+
+def test_figures_are_saved_and_those_of_an_earlier_study_go(study, tmp_path):
+    write_outputs(study, tmp_path)
+    before = contents(tmp_path / "figures")
+    assert {"learning_curves.svg", "pairs.svg", "patterns.svg", "similarity.svg"} < before.keys()
+    assert all(ElementTree.fromstring(svg).tag.endswith("svg") for svg in before.values())
+    write_outputs(replace(study, patterns=None), tmp_path)
+    assert contents(tmp_path / "figures") == {n: before[n] for n in before if n != "patterns.svg"}
+
+
 @pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])
-@pytest.mark.parametrize(("step", "n_calls"), [("fsync", 3), ("replace", 6)])
-def test_a_failure_at_any_step_leaves_the_old_files(
-    study, used_folder, monkeypatch, failure, step, n_calls
-):
-    monkeypatch.setattr(outputs, "render_report", lambda *args: "new")
-    real = getattr(os, step)
-    countdown = 0
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+def test_a_failure_at_any_step_leaves_the_old_files(used_folder, monkeypatch, failure, step):
+    real, countdown = getattr(os, step), 0
 
     def failing(*args):
         nonlocal countdown
-        present = [used_folder / name for name in outputs.OUTPUTS if (used_folder / name).exists()]
-        assert len({path.read_bytes() == b"old" for path in present}) <= 1  # never a mixture
+        assert contents(used_folder).keys() >= OLD.keys()  # so a kill leaves none missing
+        assert set(contents(used_folder).values()) <= {b"old", b"new"}
         countdown -= 1
         if countdown == -1:
             raise failure
         real(*args)
 
     monkeypatch.setattr(os, step, failing)
-    for call in range(n_calls):
+    for call in range(4):
         countdown = call
         with pytest.raises((InputError, KeyboardInterrupt)):
-            write_outputs(study, used_folder)
+            replace_together(used_folder, dict.fromkeys(["more.csv", *outputs.OUTPUTS], b"new"))
         assert contents(used_folder) == OLD
 
 
-def test_an_unusable_folder_is_refused_and_a_new_one_not_yet_made(tmp_path):
-    check_folder(tmp_path / "new/deeper")
-    assert not contents(tmp_path)
+def test_an_unusable_folder_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Cannot write"):
-        check_folder(tmp_path / "file/results")
+        replace_together(tmp_path / "file/results", {})
     (tmp_path / "report.html").mkdir()
     with pytest.raises(InputError, match="it is a folder"):
-        check_folder(tmp_path)
+        replace_together(tmp_path, {"report.html": b""})

@@ -1,0 +1,171 @@
+"""From a study's predictions to its scores, findings and descriptions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bcimtl.data import FeatureTable
+from bcimtl.errors import listing
+from bcimtl.evaluation import cautions, controls, patterns
+from bcimtl.evaluation.cache import Cache
+from bcimtl.evaluation.findings import Finding
+from bcimtl.evaluation.folds import FoldMaker, targets_of
+from bcimtl.evaluation.information import seconds_per_trial
+from bcimtl.evaluation.jobs import Contender
+from bcimtl.evaluation.kinds import is_decoder
+from bcimtl.evaluation.metrics import CALIBRATION, LOG_LOSS, headline_metrics
+from bcimtl.evaluation.plan import Data, Plan
+from bcimtl.evaluation.protocol import Protocol
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.evaluation.scores import score
+from bcimtl.evaluation.speller import Speller
+from bcimtl.evaluation.views import View
+from bcimtl.features import EpochFeatures
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A study whose fits are done."""
+
+    data: Data
+    protocol: Protocol
+    features: Sequence[EpochFeatures]
+    models: dict[str, Any]
+    contenders: Sequence[Contender]
+    classes: list[str] | None
+    predictions: pd.DataFrame
+    control_predictions: pd.DataFrame | None
+    speller: Speller | None
+    probe: View
+    maker: FoldMaker
+    cache: Cache
+
+    @property
+    def plan(self) -> Plan:
+        """The splits, which all models share."""
+        return self.contenders[0].plan
+
+    @property
+    def unsure(self) -> list[str]:
+        """The models that give no probabilities."""
+        return [n for n, m in self.models.items() if not getattr(m, "gives_probabilities", True)]
+
+
+def assess(study: Fitted) -> StudyResult:
+    """Score the predictions, and read the controls."""
+    data, trials, predictions = study.data, study.plan.trials, study.predictions
+    results = _with_training(_scored(study, by_session=False), study)
+    has_sessions = predictions.groupby("subject")["session"].nunique().max() > 1
+    similarity, scalp = _descriptions(study)
+    counts = trials["label"].value_counts().sort_index().to_dict()
+    return StudyResult(
+        results=results,
+        predictions=predictions,
+        controls=pd.DataFrame(map(asdict, _findings(study, results))),
+        sessions=_scored(study, by_session=True) if has_sessions else None,
+        speller=study.speller.score(predictions) if study.speller else None,
+        similarity=similarity,
+        patterns=scalp,
+        notes=[*study.maker.reduced.notes, *study.plan.notes, *_notes(study)],
+        protocol=study.protocol,
+        features=study.features,
+        models=study.models,
+        epoching=None if isinstance(data, FeatureTable) else data.epoching,
+        axes=study.maker.reduced.axes,
+        columns=data.feature_names if isinstance(data, FeatureTable) else (),
+        class_counts=counts if study.classes else {},
+        n_subjects=len(data.subjects),
+    )
+
+
+def _scored(study: Fitted, by_session: bool) -> pd.DataFrame:
+    results = score(study.predictions, study.classes, by_session)
+    if study.classes:
+        results.loc[results["model"].isin(study.unsure), [LOG_LOSS.name, CALIBRATION.name]] = np.nan
+        rate = 60 * results["bits_per_trial"] / results["subject"].map(_seconds(study))
+        results.insert(results.columns.get_loc("bits_per_trial") + 1, "bits_per_minute", rate)
+    return results
+
+
+def _with_training(results: pd.DataFrame, study: Fitted) -> pd.DataFrame:
+    """With how many of the subject's own trials trained, on average over their folds."""
+    codes, subjects = pd.factorize(study.plan.trials["subject"])
+    means = {}
+    for size, splits in study.plan.splits.items():
+        used = np.array([np.bincount(codes, split.trained) for split in splits])
+        tested = np.array([np.bincount(codes, split.test) > 0 for split in splits])
+        means[size] = pd.Series((used * tested).sum(0) / tested.sum(0).clip(min=1), subjects)
+    keys = zip(results[study.protocol.size_name], results["subject"], strict=True)
+    counts = np.array([means[size][subject] for size, subject in keys])
+    seconds = counts * results["subject"].map(_seconds(study))
+    return results.assign(n_own_trials=counts, own_seconds=seconds)
+
+
+def _seconds(study: Fitted) -> pd.Series:
+    measured, protocol = seconds_per_trial(study.plan.trials), study.protocol
+    if protocol.trial_seconds is None:
+        return measured
+    pauses = 0.0
+    if study.speller:  # a pause for each selection, spread over its flashes
+        choices = study.speller.flashes["choice"].groupby(level=0)
+        pauses = study.speller.seconds["pause"] * choices.nunique() / choices.size()
+    return pd.Series(protocol.trial_seconds + pauses, measured.index)
+
+
+def _findings(study: Fitted, results: pd.DataFrame) -> Iterator[Finding]:
+    metric, _ = headline_metrics(results, len(study.classes or ()))
+    if study.protocol.shuffle_labels:
+        yield cautions.SHUFFLED
+    else:
+        if study.protocol.controls:
+            decoded = study.control_predictions
+            scores = results[:0] if decoded is None else score(decoded, study.classes)
+            yield controls.shuffle_finding(scores[scores["model"] == controls.SHUFFLED], metric)
+            if not isinstance(study.data, FeatureTable):
+                yield from controls.artefact_findings(
+                    scores, results, study.maker.reduced.sites, metric
+                )
+        for caution in dict.fromkeys(filter(None, (each.caution for each in study.features))):
+            yield Finding("Features", caution, "the features are prone to artefacts")
+        yield from cautions.design_findings(study.plan.trials, study.plan.largest, study.data)
+        if study.classes:
+            yield controls.below_chance_finding(results, metric)
+    yield cautions.convergence_finding(results)
+
+
+def _descriptions(study: Fitted) -> tuple[pd.DataFrame | None, patterns.Patterns | None]:
+    similarity, scalp = None, None
+    if study.probe or isinstance(study.data, FeatureTable):
+        found = patterns.effects(
+            study.probe, study.maker, targets_of(study.plan.trials), study.cache
+        )
+        if len(found) > 1:
+            similarity = patterns.similarity(found, study.data.subjects)
+        if study.probe and study.classes:
+            scalp = patterns.feature_patterns(study.probe, found, study.maker, study.classes)
+    for contender in study.contenders:
+        # With features of one's own, a Decoder has no patterns.
+        if is_decoder(contender.model) and contender.model.features is None:
+            seed = study.protocol.seed
+            return similarity, patterns.decoder_patterns(contender, study.maker, seed, study.cache)
+    return similarity, scalp
+
+
+def _notes(study: Fitted) -> Iterator[str]:
+    for name in "covariates", "groups":
+        if (table := getattr(study.data, name)) is not None:
+            yield f"The multitask models were given the subjects' {name}: {listing(table.columns)}."
+    if study.classes and study.unsure:
+        yield (
+            f"Model {listing(study.unsure)} gives no probabilities. Its columns of them only rank "
+            "the trials, and its log loss and calibration are undefined."
+        )
+    for name, model in study.models.items():
+        fewest = getattr(model, "fewest_per_class", 1)
+        if any(size in range(1, fewest) for size in study.protocol.n_per_class or ()):
+            yield f"With fewer than {fewest} trials per class, model {name!r} only guesses."
+    if study.speller:
+        yield from study.speller.notes

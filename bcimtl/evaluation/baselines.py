@@ -1,0 +1,285 @@
+"""Ordinary scikit-learn estimators as models of a study, and the field's usual ones by name."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, make_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Tags, get_tags
+
+from bcimtl.errors import InputError
+from bcimtl.models.base import MultitaskEstimator
+from bcimtl.models.subjects import SOLE_SUBJECT
+
+Sharing = Literal["stl", "pooled"]
+_EPOCH_LIBRARIES = ("pyriemann", "mne", "moabb", "braindecode")
+_PENALTIES = (0.001, 0.01, 0.1, 1.0, 10.0)
+_TUNING_FOLDS = 5
+
+
+class Baseline(MultitaskEstimator):
+    """A scikit-learn classifier or regressor, fitted on each subject alone or on all as one.
+
+    Parameters
+    ----------
+    estimator : a scikit-learn estimator or pipeline
+    sharing : "stl" or "pooled"
+    inputs : "features", "epochs", a transformer from `bcimtl.features`, or None
+        What a study gives it: the study's features (n_trials, n_features), the epochs
+        (n_trials, n_channels, n_times), or other features. None means epochs for an estimator
+        that begins with a step from pyRiemann, MNE, MOABB or braindecode, and else features.
+    tune : dict or None
+        With "pooled", a grid of parameters to choose from by holding out training subjects.
+    fewest_per_class : int
+        With fewer training trials of some class, it predicts the classes' shares instead.
+    random_state : int or None
+        Seeds those of the estimator's steps that have no seed.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        sharing: Sharing = "stl",
+        inputs: Any = None,
+        tune: Mapping[str, Sequence[Any]] | None = None,
+        fewest_per_class: int = 1,
+        random_state: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.sharing = sharing
+        self.inputs = inputs
+        self.tune = tune
+        self.fewest_per_class = fewest_per_class
+        self.random_state = random_state
+
+    def check_settings(self) -> None:
+        """Raise an `InputError` for a setting that no data could make valid."""
+        estimator = self.estimator
+        is_estimator = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
+        if not (is_estimator and (is_classifier(estimator) or is_regressor(estimator))):
+            raise InputError(f"Expected a classifier or regressor, not {estimator!r}.")
+        if self.sharing not in ("stl", "pooled"):
+            raise InputError(f'sharing must be "stl" or "pooled" here, not {self.sharing!r}.')
+        if self.inputs not in (None, "features", "epochs") and not hasattr(self.inputs, "reduce"):
+            raise InputError(f'inputs must be "features" or "epochs", not {self.inputs!r}.')
+
+    @property
+    def takes(self) -> Any:
+        """`inputs`, with None resolved."""
+        first = self.estimator
+        while isinstance(first, Pipeline | GridSearchCV):
+            first = first[0] if isinstance(first, Pipeline) else first.estimator
+        takes_epochs = type(first).__module__.partition(".")[0] in _EPOCH_LIBRARIES
+        return self.inputs or ("epochs" if takes_epochs or hasattr(first, "reduce") else "features")
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """If not, `predict_proba` only ranks the trials and classes."""
+        return hasattr(self.estimator, "predict_proba")
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        subjects: ArrayLike | None = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+    ) -> Self:
+        """Learn from X (n_trials, ...) and y (n_trials,). Groups and covariates are not used."""
+        self.check_settings()
+        X, y = np.asarray(X), np.asarray(y)
+        ids = np.broadcast_to(SOLE_SUBJECT if subjects is None else subjects, len(y))
+        if is_classifier(self):
+            self.classes_ = np.unique(y)
+        self.converged_ = True
+        self._template = self._prepared(X, y, ids)
+        if self.sharing == "pooled":
+            self._trials, self._fits = (X, y), {SOLE_SUBJECT: self._fitted(X, y)}
+        else:
+            self._trials = X[:0], y[:0]
+            self._fits = {s: self._fitted(X[ids == s], y[ids == s]) for s in np.unique(ids)}
+        return self
+
+    def adapt(
+        self,
+        X: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        subject_groups: Any = None,
+        covariates: Any = None,
+    ) -> Self:
+        """A model for a new subject: fitted on their trials, with the cohort's if pooled."""
+        adapted = copy(self)
+        if X is not None and y is not None:
+            known, labels = self._trials
+            adapted._trials = np.concatenate([known, np.asarray(X)]), np.append(labels, y)
+        if X is not None or self.sharing == "stl":
+            adapted._fits = {SOLE_SUBJECT: adapted._fitted(*adapted._trials)}
+        return adapted
+
+    def predict_proba(self, X: ArrayLike, subjects: ArrayLike | None = None) -> NDArray:
+        """(n_trials, n_classes)."""
+        return self._outputs(np.asarray(X), subjects)
+
+    def predict(self, X: ArrayLike, subjects: ArrayLike | None = None) -> NDArray:
+        """Labels or amounts, (n_trials,)."""
+        outputs = self._outputs(np.asarray(X), subjects)
+        return self.classes_[outputs.argmax(axis=1)] if is_classifier(self) else outputs
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = get_tags(self.estimator).estimator_type
+        return tags
+
+    def _prepared(self, X: NDArray, y: NDArray, ids: NDArray) -> Any:
+        estimator = clone(self.estimator)
+        unseeded = [
+            name
+            for name, value in estimator.get_params().items()
+            if name.rpartition("__")[2] == "random_state" and value is None
+        ]
+        estimator.set_params(**dict.fromkeys(unseeded, self.random_state))
+        n_folds = min(len(np.unique(ids)), _TUNING_FOLDS)
+        if not self.tune or self.sharing != "pooled" or n_folds < 2:
+            return estimator
+        scoring = None
+        if is_classifier(self) and self.gives_probabilities:
+            options = {"response_method": "predict_proba", "labels": self.classes_}
+            scoring = make_scorer(log_loss, greater_is_better=False, **options)
+        search = GridSearchCV(estimator, self.tune, scoring=scoring, cv=GroupKFold(n_folds))
+        search.set_params(refit=False, error_score="raise")
+        return estimator.set_params(**self._quietly(search.fit, X, y, groups=ids).best_params_)
+
+    def _fitted(self, X: NDArray, y: NDArray) -> Any:
+        """The fitted estimator, or else the targets, if they are too few to fit it."""
+        counts = np.unique(y, return_counts=True)[1]
+        if len(counts) < 2 or (is_classifier(self) and counts.min() < self.fewest_per_class):
+            return y
+        return self._quietly(clone(self._template).fit, X, y)
+
+    def _quietly(self, method: Any, *arguments: Any, **keywords: Any) -> Any:
+        """A study makes hundreds of fits; it reports those that did not converge in one place."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                result = method(*arguments, **keywords)
+            except ValueError as error:
+                raise InputError(f"The estimator refused its trials: {error}") from error
+        self.converged_ &= not any(issubclass(w.category, ConvergenceWarning) for w in caught)
+        return result
+
+    def _outputs(self, X: NDArray, subjects: ArrayLike | None) -> NDArray:
+        if self.sharing == "pooled" or subjects is None:
+            subjects = next(iter(self._fits)) if len(self._fits) == 1 else None
+        ids, classes = np.broadcast_to(subjects, len(X)), getattr(self, "classes_", None)  # type: ignore[arg-type]
+        outputs = np.zeros(len(X) if classes is None else (len(X), len(classes)))
+        for subject in dict.fromkeys(ids.tolist()):
+            if subject not in self._fits:
+                raise InputError(f"Pass subjects= with ids that the model knows, not {subject!r}.")
+            fit, rows = self._fits[subject], np.flatnonzero(ids == subject)
+            if isinstance(fit, np.ndarray):
+                outputs[rows] = guess(fit, classes, len(rows))
+            elif classes is None:
+                outputs[rows] = np.ravel(fit.predict(X[rows]))
+            else:
+                columns = np.searchsorted(classes, fit.classes_)
+                outputs[np.ix_(rows, columns)] = _class_scores(fit, X[rows])
+        return outputs
+
+
+def guess(y: NDArray, classes: NDArray | None, n_trials: int) -> NDArray:
+    """Predictions from targets alone: their mean, or the classes' shares by Laplace's rule."""
+    if classes is None:
+        return np.full(n_trials, y.mean() if len(y) else 0.0)
+    counts = (y[:, None] == classes).sum(axis=0) + 1
+    return np.tile(counts / counts.sum(), (n_trials, 1))
+
+
+def _class_scores(fit: Any, X: NDArray) -> NDArray:
+    if hasattr(fit, "predict_proba"):
+        return fit.predict_proba(X)
+    if not hasattr(fit, "decision_function"):
+        return fit.predict(X)[:, None] == fit.classes_
+    margins = fit.decision_function(X)
+    return softmax(margins if margins.ndim == 2 else np.outer(margins, [0, 1]), axis=1)
+
+
+def csp_lda(n_filters: int = 6, sharing: Sharing = "stl") -> Baseline:
+    """pyRiemann's common spatial patterns, and linear discriminants with shrinkage."""
+    from pyriemann.spatialfilters import CSP
+
+    from bcimtl.evaluation.views import Covariances
+
+    steps = make_pipeline(CSP(n_filters), LinearDiscriminantAnalysis("lsqr", "auto"))
+    return Baseline(steps, sharing=sharing, inputs=Covariances(), fewest_per_class=2)
+
+
+def mdm(sharing: Sharing = "stl") -> Baseline:
+    """pyRiemann's minimum distance to each class's Riemannian mean."""
+    from pyriemann.classification import MDM
+
+    from bcimtl.evaluation.views import Covariances
+
+    return Baseline(MDM(), sharing=sharing, inputs=Covariances())
+
+
+def tangent_lr() -> Baseline:
+    """Logistic regression in the tangent space, on each subject alone."""
+    from bcimtl.features import TangentSpace
+
+    return Baseline(_logistic(), inputs=TangentSpace())
+
+
+def recentred_pooling() -> Baseline:
+    """One logistic regression on everyone's recentred tangent vectors, with its penalty tuned."""
+    from bcimtl.features import TangentSpace
+
+    return Baseline(_logistic(), sharing="pooled", inputs=TangentSpace(), tune={"C": _PENALTIES})
+
+
+def xdawn(n_filters: int = 2, sharing: Sharing = "stl") -> Baseline:
+    """Logistic regression on xDAWN covariances in the tangent space, for evoked potentials."""
+    from bcimtl.features import XdawnCovariances
+
+    features = XdawnCovariances(n_filters)
+    return Baseline(_logistic(), sharing=sharing, inputs=features, tune={"C": _PENALTIES})
+
+
+def cca(
+    frequencies: Sequence[float] = (), n_harmonics: int = 2, sharing: Sharing = "pooled"
+) -> Baseline:
+    """Logistic regression on canonical correlations, centred on each subject, for SSVEP."""
+    from bcimtl.features import CanonicalCorrelations
+
+    features = CanonicalCorrelations(frequencies, n_harmonics=n_harmonics)
+    steps, grid = (
+        make_pipeline(StandardScaler(), _logistic()),
+        {"logisticregression__C": _PENALTIES},
+    )
+    return Baseline(steps, sharing=sharing, inputs=features, tune=grid)
+
+
+def _logistic() -> LogisticRegression:
+    return LogisticRegression(max_iter=1000)
+
+
+BASELINES = {
+    "csp-lda": csp_lda,
+    "mdm": mdm,
+    "tangent-lr": tangent_lr,
+    "recentred-pooling": recentred_pooling,
+    "xdawn": xdawn,
+    "cca": cca,
+}
+"""By the `kind`, or the name, that a study gives them."""

@@ -1,0 +1,59 @@
+"""Finished work on disk, as plain arrays. Nothing in a cache is ever unpickled."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.errors import InputError
+from bcimtl.evaluation.digests import digest
+from bcimtl.evaluation.software import code_digest, versions
+
+Entry = Mapping[str, NDArray]
+
+
+class Cache:
+    """Entries by key, for this version of the software. Without a folder, it keeps nothing."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = None if folder is None else Path(folder)
+
+    def __bool__(self) -> bool:
+        return self.folder is not None
+
+    def get(self, key: str) -> Entry | None:
+        """The entry, or None if it is absent or damaged."""
+        if not self:
+            return None
+        try:
+            with open(self._path(key), "rb") as file, np.load(file, allow_pickle=False) as archive:
+                return dict(archive)
+        except Exception:  # a damaged archive fails in many ways, and is simply computed again
+            return None
+
+    def put(self, key: str, entry: Entry) -> None:
+        """Keep an entry. A reader sees all of it or none."""
+        if not self:
+            return
+        path = self._path(key)
+        draft = path.with_suffix(f".{uuid4().hex}.part")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with open(draft, "wb") as file:
+                    np.savez(file, **entry)  # type: ignore[arg-type]
+                os.replace(draft, path)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.folder}: {error.strerror}. What was finished is kept, and "
+                "the study resumes from there when it is run again."
+            ) from None
+
+    def _path(self, key: str) -> Path:
+        assert self.folder is not None
+        return self.folder / f"{digest(key, code_digest(), versions())[:40]}.npz"

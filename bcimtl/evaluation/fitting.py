@@ -1,0 +1,70 @@
+"""Fitting, adapting and predicting a study's folds, through any model's public methods."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import has_fit_parameter
+
+from bcimtl.models.base import Fold, FoldPrediction
+
+
+def predict_folds(model: Any, folds: Sequence[Fold]) -> list[FoldPrediction]:
+    """Fit each fold on its own, and predict its test trials."""
+    if not _takes_sessions(model):
+        return model.predict_folds(folds)
+    return [
+        _predict(fit(model, fold), fold, np.arange(len(fold.X_test)), subjects=fold.subjects_test)
+        for fold in folds
+    ]
+
+
+def predict_newcomers(model: Any, source: Fold, folds: Sequence[Fold]) -> list[FoldPrediction]:
+    """Fit the source once; then adapt it to each tested subject's training trials of each fold."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # each prediction says so itself
+        fitted = fit(model, source)
+        return [_predict_each(fitted, fold) for fold in folds]
+
+
+def fit(model: Any, fold: Any) -> Any:
+    """A clone of the model, fitted on the fold's training trials."""
+    sessions = {"sessions": fold.sessions} if _takes_sessions(model) else {}
+    traits = {"subject_groups": fold.subject_groups, "covariates": fold.covariates}
+    seeded = clone(model).set_params(random_state=fold.seed)
+    return seeded.fit(np.asarray(fold.X), fold.y, subjects=fold.subjects, **sessions, **traits)
+
+
+def _predict_each(fitted: Any, fold: Any) -> FoldPrediction:
+    parts, tested = [], []
+    for subject in np.unique(fold.subjects_test):
+        own, given = fold.subjects == subject, {}
+        if own.any():
+            given = {"X": np.asarray(fold.X[own]), "y": fold.y[own]}
+            given |= {"sessions": fold.sessions[own]} if _takes_sessions(fitted) else {}
+        for name in "subject_groups", "covariates":
+            if (table := getattr(fold, name)) is not None:
+                given[name] = table.loc[[subject]]
+        tested.append(np.flatnonzero(fold.subjects_test == subject))
+        parts.append(_predict(fitted.adapt(**given), fold, tested[-1]))
+    order = np.argsort(np.concatenate(tested))
+    values = np.concatenate([part.values for part in parts])[order]
+    converged = np.concatenate([part.converged for part in parts])[order]
+    return FoldPrediction(values, converged, parts[0].classes)
+
+
+def _predict(fitted: Any, fold: Any, rows: NDArray[np.intp], **ids: NDArray) -> FoldPrediction:
+    if _takes_sessions(fitted):
+        ids["sessions"] = fold.sessions_test[rows]
+    predict = fitted.predict_proba if is_classifier(fitted) else fitted.predict
+    values = predict(np.asarray(fold.X_test[rows]), **ids)
+    converged = np.full(len(rows), fitted.converged_)
+    return FoldPrediction(values, converged, getattr(fitted, "classes_", None))
+
+
+def _takes_sessions(model: Any) -> bool:
+    return has_fit_parameter(model, "sessions")

@@ -1,0 +1,163 @@
+"""A study's fits as jobs: each is looked up in the cache, or else becomes a batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bcimtl.evaluation.baselines import guess
+from bcimtl.evaluation.batches import Batch, Finished, derive_seed
+from bcimtl.evaluation.cache import Cache, Entry
+from bcimtl.evaluation.digests import digest
+from bcimtl.evaluation.folds import FoldMaker, targets_of
+from bcimtl.evaluation.plan import Plan
+from bcimtl.evaluation.protocol import Protocol, Size
+from bcimtl.evaluation.reduction import Progress
+from bcimtl.evaluation.splits import Split
+from bcimtl.evaluation.views import View
+from bcimtl.models.base import FoldPrediction
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A named model with its inputs and its splits."""
+
+    name: str
+    model: Any
+    view: View
+    plan: Plan
+
+    @property
+    def learns_alone(self) -> bool:
+        """Whether each subject learns from their own trials only."""
+        return getattr(self.model, "sharing", None) == "stl"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Splits that are fitted together, or that share one fit of their sources."""
+
+    contender: Contender
+    splits: list[tuple[Size, Split]]
+    seeds: list[int]  # one a split, or one for the sources
+    adapts: bool = False
+
+
+Outcomes = dict[tuple[Size, int], FoldPrediction]
+"""One contender's predictions, by size and the number of the fold."""
+
+
+def run_jobs(
+    contenders: Sequence[Contender],
+    maker: FoldMaker,
+    protocol: Protocol,
+    cache: Cache,
+    fit: Callable[[Sequence[Batch]], Finished],
+    progress: Progress,
+) -> list[Outcomes]:
+    """Each contender's predictions. Every batch is made, and so checked, before any is fitted."""
+    outcomes: list[Outcomes] = [_guesses(each, maker, protocol) for each in contenders]
+    pending: list[tuple[Outcomes, Job, str]] = []
+    for contender, own in zip(contenders, outcomes, strict=True):
+        for job in _jobs(contender, protocol):
+            key = _key(job, maker) if cache else ""
+            if entry := cache.get(key):
+                own |= _placed(job, _from_entry(entry, len(job.splits)))
+            else:
+                pending.append((own, job, key))
+    if not pending:
+        return outcomes
+
+    batches: list[Batch] = []
+    for _, job, _ in pending:
+        progress("Making features", len(batches), len(pending))
+        batches.append(_batch(job, maker))
+    progress("Making features", len(batches), len(pending))
+    costs = [round(100 * batch.cost) for batch in batches]
+    progress("Fitting models", done := 0, sum(costs))
+    for index, predictions in fit(batches):
+        own, job, key = pending[index]
+        cache.put(key, _as_entry(predictions))
+        own |= _placed(job, predictions)
+        progress("Fitting models", done := done + costs[index], sum(costs))
+    return outcomes
+
+
+def _jobs(contender: Contender, protocol: Protocol) -> list[Job]:
+    by_size, seed, name = contender.plan.splits, protocol.seed, contender.name
+    if not protocol.across_subjects or contender.learns_alone:
+        jobs = []
+        for size, splits in by_size.items():
+            if protocol.across_subjects:
+                splits = [replace(split, given=None) for split in splits if size != 0]
+            seeds = [derive_seed(seed, name, size, split.number) for split in splits]
+            jobs += [Job(contender, [(size, s) for s in splits], seeds)] if splits else []
+        return jobs
+    # Without calibration trials the sources' features differ too, so that is a fit of its own.
+    shared: dict[tuple[str, bool], list[tuple[Size, Split]]] = {}
+    for size, splits in by_size.items():
+        for split in splits:
+            shared.setdefault((digest(split.given), size == 0), []).append((size, split))
+    subjects = contender.plan.trials["subject"]
+    return [
+        Job(contender, own, [derive_seed(seed, name, *subjects[own[0][1].given].unique())], True)
+        for own in shared.values()
+    ]
+
+
+def _guesses(contender: Contender, maker: FoldMaker, protocol: Protocol) -> Outcomes:
+    """A model that learns alone has nothing to learn from at size 0."""
+    if not (protocol.across_subjects and contender.learns_alone):
+        return {}
+    labels, outcomes = targets_of(contender.plan.trials), {}
+    for split in contender.plan.splits.get(0, ()):
+        n_rows, known = split.test.sum() * maker.reduced.n_windows, labels[split.given]
+        classes = None if labels.dtype.kind == "f" else np.unique(known)
+        values = guess(known if classes is None else known[:0], classes, n_rows)
+        outcomes[0, split.number] = FoldPrediction(values, np.ones(n_rows, dtype=bool), classes)
+    return outcomes  # type: ignore[return-value]
+
+
+def _key(job: Job, maker: FoldMaker) -> str:
+    contender, splits = job.contender, [split for _, split in job.splits]
+    folds = maker.key(contender.view, targets_of(contender.plan.trials), splits)
+    return digest(contender.model, folds, job.seeds, job.adapts)
+
+
+def _batch(job: Job, maker: FoldMaker) -> Batch:
+    view, labels = job.contender.view, targets_of(job.contender.plan.trials)
+    model, title = job.contender.model, f"Model {job.contender.name!r}"
+    if not job.adapts:
+        seeded = zip(job.splits, job.seeds, strict=True)
+        folds = [maker.fold(view, labels, s.trained, s.test, seed) for (_, s), seed in seeded]
+        return Batch(model, folds, title=title)
+    (seed,), (size, first) = job.seeds, job.splits[0]
+    assert first.given is not None
+    like = first.given if size == 0 else None
+    source = maker.fold(view, labels, first.given, np.zeros_like(first.test), seed, like)
+    folds = [maker.fold(view, labels, s.train, s.test, seed, like) for _, s in job.splits]
+    return Batch(model, folds, source, title)
+
+
+def _placed(job: Job, predictions: Sequence[FoldPrediction]) -> Outcomes:
+    pairs = zip(job.splits, predictions, strict=True)
+    return {(size, split.number): prediction for (size, split), prediction in pairs}
+
+
+def _as_entry(predictions: Sequence[FoldPrediction]) -> Entry:
+    entry: dict[str, NDArray] = {}
+    for index, each in enumerate(predictions):
+        entry |= {f"values{index}": each.values, f"converged{index}": each.converged}
+        if each.classes is not None:
+            entry[f"classes{index}"] = pd.Index(each.classes).to_numpy(str)
+    return entry
+
+
+def _from_entry(entry: Entry, n_folds: int) -> list[FoldPrediction]:
+    return [
+        FoldPrediction(entry[f"values{i}"], entry[f"converged{i}"], entry.get(f"classes{i}"))
+        for i in range(n_folds)
+    ]

@@ -1,0 +1,111 @@
+"""Descriptions of a cohort from all its trials. They come after the scores, and never feed them."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bcimtl import features as f
+from bcimtl.evaluation.cache import Cache
+from bcimtl.evaluation.digests import digest
+from bcimtl.evaluation.fitting import fit
+from bcimtl.evaluation.folds import FoldMaker, targets_of
+from bcimtl.evaluation.jobs import Contender
+from bcimtl.evaluation.views import View
+
+_COLUMNS = ["subject", "class", "channel", "value"]
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """How each class differs from the mean of the classes, at each channel."""
+
+    common: pd.DataFrame  # class, channel, value
+    own: pd.DataFrame  # subject, class, channel, value: each departure from the common part
+    meaning: str
+
+
+def effects(view: View, maker: FoldMaker, labels: NDArray, cache: Cache) -> NDArray:
+    """Each class's departure from the classes' mean, (n_subjects, n_classes, n_features).
+
+    The unit is the subject's SD of that feature. For amounts, it is the correlation with them.
+    """
+    key = digest("effects", maker.key(view, labels, []))
+    if entry := cache.get(key):
+        return entry["effects"]
+    everything = np.ones(len(labels), dtype=bool)
+    X, _ = maker.matrices(view, labels, everything, ~everything)
+    subjects, y = map(maker.reduced.per_row, (maker.reduced.trials["subject"], labels))
+    by_subject = pd.DataFrame(X).groupby(subjects, sort=False)
+    found = np.array([_effect(own, y[own.index], np.unique(y)) for _, own in by_subject])
+    cache.put(key, {"effects": found})
+    return found
+
+
+def similarity(found: NDArray, subjects: Sequence[str]) -> pd.DataFrame:
+    """The cosine between each two subjects' `effects`, (n_subjects, n_subjects)."""
+    flat = found.reshape(len(found), -1)
+    unit = flat / np.linalg.norm(flat, axis=1, keepdims=True).clip(min=1e-12)
+    return pd.DataFrame(unit @ unit.T, list(subjects), list(subjects))
+
+
+def feature_patterns(
+    view: View, found: NDArray, maker: FoldMaker, classes: Sequence[str]
+) -> Patterns | None:
+    """The `effects` of the view's first feature on each channel, where they are largest."""
+    feature, axes = view[0].feature, maker.reduced.row_axes
+    assert axes is not None
+    n_channels, summary = len(axes.ch_names), maker.reduced.summaries[view[0].key]
+    if isinstance(feature, f.TangentSpace | f.FilterBank):
+        bands = summary[0].size // n_channels**2
+        rows, columns = np.triu_indices(n_channels)
+        layers = np.flatnonzero(rows == columns) + len(rows) * np.arange(bands)[:, None]
+    elif isinstance(feature, f.BandPower | f.Waveforms):
+        layers = np.arange(summary[0].size).reshape(n_channels, -1).T
+    else:
+        return None
+    peak = np.linalg.norm(found.mean(axis=0)[:, layers], axis=(0, 2)).argmax()
+    what = "log power"
+    if isinstance(feature, f.Waveforms):
+        what = f"amplitude around {axes.tmin + (peak + 0.5) / feature.rate:.2f} s"
+    elif not isinstance(feature, f.TangentSpace):
+        what += " at {:g}–{:g} Hz".format(*np.array(feature.bands, ndmin=2)[peak])
+    values = found[..., layers[peak]]
+    levels = maker.reduced.trials["subject"].unique(), classes, axes.ch_names
+    own = pd.Series((values - values.mean(axis=0)).ravel(), pd.MultiIndex.from_product(levels))
+    common = pd.Series(values.mean(axis=0).ravel(), pd.MultiIndex.from_product(levels[1:]))
+    return Patterns(
+        common.reset_index().set_axis(_COLUMNS[1:], axis=1),
+        own.reset_index().set_axis(_COLUMNS, axis=1),
+        f"{what}, in standard deviations of single trials",
+    )
+
+
+def decoder_patterns(decoder: Contender, maker: FoldMaker, seed: int, cache: Cache) -> Patterns:
+    """The forward patterns of a Decoder that is fitted on every trial."""
+    labels = targets_of(decoder.plan.trials)
+    key = digest("patterns", decoder.model, maker.key(decoder.view, labels, []), seed)
+    entry: Any = cache.get(key)
+    if entry is None:
+        everything = np.ones(len(labels), dtype=bool)
+        fold = maker.fold(decoder.view, labels, everything, ~everything, seed)
+        columns = fit(decoder.model, fold).patterns().to_dict("list")
+        entry = {"json": np.array(json.dumps(columns).encode())}
+        cache.put(key, entry)
+    table = pd.DataFrame(json.loads(entry["json"].item()))
+    common, own = (table[table["part"] == part] for part in ("common", "own"))
+    meaning = f"the forward patterns of “{decoder.name}”"
+    return Patterns(common[_COLUMNS[1:]], own[_COLUMNS], meaning)
+
+
+def _effect(X: pd.DataFrame, y: NDArray, classes: NDArray) -> NDArray:
+    spread = X.std(ddof=0)
+    scaled = ((X - X.mean()) / spread.where(spread > 1e-12 * X.abs().max())).fillna(0)
+    if y.dtype.kind == "f":
+        return ((y - y.mean()) / (y.std() or 1) @ scaled.to_numpy() / len(y))[None]
+    means = scaled.groupby(y).mean()
+    return (means - means.mean()).reindex(classes, fill_value=0).to_numpy()

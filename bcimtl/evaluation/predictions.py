@@ -1,0 +1,66 @@
+"""A model's outcomes as the rows of predictions.csv."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from bcimtl.evaluation.jobs import Contender, Outcomes
+from bcimtl.evaluation.protocol import Protocol
+from bcimtl.evaluation.splits import Split
+from bcimtl.models.base import FoldPrediction
+
+_DESCRIBED = ("subject", "session", "run", "trial", "selection", "stimulus", "label")
+
+
+def prediction_table(
+    contenders: Sequence[Contender],
+    outcomes: Sequence[Outcomes],
+    classes: Sequence[str] | None,
+    protocol: Protocol,
+) -> pd.DataFrame:
+    """Rows by subject, model, size and trial. `classes` is None for regression."""
+    tables = []
+    for contender, own in zip(contenders, outcomes, strict=True):
+        trials = contender.plan.trials
+        described = trials[[name for name in _DESCRIBED if name in trials]]
+        for size, splits in contender.plan.splits.items():
+            table = pd.concat(
+                _fold_rows(described, split, own[size, split.number], classes, protocol)
+                for split in splits
+            )
+            table.insert(1, "model", contender.name)
+            table.insert(2, protocol.size_name, np.full(len(table), size, dtype=object))
+            tables.append(table.sort_index(kind="stable"))
+    position = {subject: index for index, subject in enumerate(trials["subject"].unique())}
+    return pd.concat(tables).sort_values(
+        "subject", key=lambda subjects: subjects.map(position), kind="stable", ignore_index=True
+    )
+
+
+def _fold_rows(
+    described: pd.DataFrame,
+    split: Split,
+    outcome: FoldPrediction,
+    classes: Sequence[str] | None,
+    protocol: Protocol,
+) -> pd.DataFrame:
+    """Indexed by their trial's place in the cohort."""
+    table, converged = described[split.test].copy(), outcome.converged
+    table.insert(1, "fold", split.number)
+    if classes is None:
+        table = table.rename(columns={"label": "target"})
+        return table.assign(predicted=np.ravel(outcome.values).astype(float), converged=converged)
+    learned = pd.DataFrame(outcome.values.astype(float), columns=outcome.classes)
+    probabilities = learned.reindex(columns=classes, fill_value=0.0).to_numpy()
+    n_windows = len(probabilities) // len(table)
+    if protocol.score_by == "window":
+        windows = np.tile(np.arange(n_windows) + 1, len(table))
+        table = table.loc[table.index.repeat(n_windows)]
+        table.insert(5, "window", windows)
+    else:
+        probabilities = probabilities.reshape(len(table), n_windows, -1).mean(axis=1)
+        converged = converged.reshape(len(table), -1).min(axis=1)
+    table["predicted"] = np.array(classes)[probabilities.argmax(axis=1)]
+    table[[f"p_{label}" for label in classes]] = probabilities
+    return table.assign(converged=converged)

@@ -1,0 +1,54 @@
+"""Features for controls and descriptions: like a study's own, but on any channels, unsupervised."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from bcimtl import features as f
+from bcimtl.evaluation.kinds import is_decoder
+from bcimtl.evaluation.views import Covariances, View, WholeEpochs, view_of
+
+_HALF_BAND = 2.0  # Hz to each side of a single frequency
+_SLOW_RATE = 8.0  # Hz
+
+
+def probe_view(models: Iterable[tuple[Any, View]]) -> View:
+    """Features that see what any of these models sees of a channel."""
+    stages = view_of(
+        probe for model, view in models for stage in view for probe in _like(stage.feature, model)
+    )
+    return tuple({stage.key: stage for stage in stages}.values())
+
+
+def _like(feature: f.EpochFeatures, model: Any) -> Iterator[f.EpochFeatures]:
+    match feature:
+        case f.CSP(bands=None) | Covariances():
+            yield f.TangentSpace()
+        case f.CSP(bands=bands):
+            yield f.FilterBank(bands)  # type: ignore[arg-type]
+        case f.XdawnCovariances():
+            yield f.Waveforms()
+        case f.SlowPotentials():
+            yield f.Waveforms(_SLOW_RATE)
+        case f.BurgPower():
+            peaks = np.unique(feature.frequencies).tolist()
+            yield f.BandPower([(max(peak - _HALF_BAND, 0), peak + _HALF_BAND) for peak in peaks])
+        case WholeEpochs():
+            yield from _like_epochs(model)
+        case _:
+            yield feature
+
+
+def _like_epochs(model: Any) -> Iterator[f.EpochFeatures]:
+    recipe = model.check_settings() if is_decoder(model) else None
+    if recipe and isinstance(recipe.features, f.EpochFeatures):
+        yield from _like(recipe.features, None)
+    elif recipe is None or recipe.features is not None:
+        yield from (f.TangentSpace(), f.Waveforms(_SLOW_RATE))
+    elif recipe.paradigm == "ssvep":
+        yield f.CanonicalCorrelations(recipe.rates)
+    elif recipe.paradigm == "erp":
+        yield f.Waveforms()
+    else:
+        yield f.FilterBank([recipe.band])

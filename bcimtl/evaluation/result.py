@@ -1,0 +1,117 @@
+"""What a study returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from bcimtl.data import Epoching, Signals
+from bcimtl.evaluation import scores, statistics
+from bcimtl.evaluation.metrics import ACCURACY, AUC, CALIBRATION, Metric, headline_metrics
+from bcimtl.evaluation.patterns import Patterns
+from bcimtl.evaluation.protocol import Protocol
+from bcimtl.features import EpochFeatures
+
+
+@dataclass(frozen=True, repr=False)
+class StudyResult:
+    """A study's tables, and what it takes to read them."""
+
+    results: pd.DataFrame  # a row for each subject, model and training size
+    predictions: pd.DataFrame  # a row for each test trial (or window), model and training size
+    controls: pd.DataFrame  # a row for each control, with its finding
+    sessions: pd.DataFrame | None  # as `results`, by session, if a subject is tested on several
+    speller: pd.DataFrame | None  # character accuracy and bits a minute, by repetitions
+    similarity: pd.DataFrame | None  # (n_subjects, n_subjects): how alike their classes differ
+    patterns: Patterns | None
+    notes: list[str]  # what was left out or changed
+    protocol: Protocol
+    features: Sequence[EpochFeatures]  # none for a feature table, or if no model uses them
+    models: Mapping[str, Any]
+    epoching: Epoching | None  # if the study cut the trials itself
+    axes: Signals | None  # the epochs' rate, channels and times
+    columns: Sequence[str]  # a feature table's features
+    class_counts: Mapping[str, int]  # empty for regression
+    n_subjects: int  # tested or not
+
+    @property
+    def cautions(self) -> list[str]:
+        """The findings of the controls that are reasons to doubt the scores."""
+        return self.controls.loc[self.controls["doubt"] != "", "finding"].tolist()
+
+    @property
+    def metrics(self) -> tuple[Metric, Metric]:
+        """The two scores that suit this study, the headline first."""
+        return headline_metrics(self.results, len(self.class_counts))
+
+    @property
+    def chance(self) -> float:
+        """The headline score of the best guess."""
+        if (metric := self.metrics[0]) is ACCURACY:
+            return float(self.results["chance"].mean())
+        return 0.5 if metric is AUC else 1 / len(self.class_counts) if self.class_counts else 0.0
+
+    @property
+    def pair(self) -> tuple[str, str | None]:
+        """The model that the study is about, and the one that it is held against.
+
+        They go by name and order, never by score: `mtl`, or else the first model that shares;
+        and `stl`, or else the first that learns alone, or else the first of the others.
+        """
+        sharing = {name: getattr(model, "sharing", "mtl") for name, model in self.models.items()}
+        order = {"stl": 2, "pooled": 1}
+        main = min(sharing, key=lambda name: (name.lower() != "mtl", order.get(sharing[name], 0)))
+        others = [name for name in sharing if name != main]
+        ranks = {name: (name.lower() != "stl", sharing[name] != "stl") for name in others}
+        useful = [name for name in others if name in set(self._trained["model"])] or others
+        return main, min(useful, key=ranks.__getitem__, default=None)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """Means over subjects for each model and size, with the margins of 95% intervals.
+
+        The calibration error is that of all test trials together: one subject's is mostly noise.
+        """
+        summary = statistics.summarise(self.results)
+        if self.class_counts:
+            row = self.predictions.groupby(["model", self.protocol.size_name], sort=False).ngroup()
+            pooled = scores.calibration_error(self.predictions, list(self.class_counts), row)
+            summary[CALIBRATION.name] = summary[CALIBRATION.name].mask(pd.notna, pooled)
+            summary[f"{CALIBRATION.name}_margin"] = float("nan")
+        return summary
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """Paired differences between models, averaged over sizes, with margins and p values."""
+        return statistics.compare(self._trained, self.metrics)
+
+    @cached_property
+    def differences_by_size(self) -> pd.DataFrame:
+        """As `differences`, for each training size."""
+        return statistics.compare(self._trained, self.metrics, by_size=True)
+
+    @cached_property
+    def trials_saved(self) -> pd.DataFrame | None:
+        """The own trials that single-task learning needs to match each model at each size."""
+        alone = self.pair[1]
+        if alone is None or getattr(self.models[alone], "sharing", None) != "stl":
+            return None
+        saved = statistics.trials_saved(self.results, alone, self.metrics[0])
+        return None if saved.empty else saved
+
+    @cached_property
+    def _trained(self) -> pd.DataFrame:
+        """The results, less those of a model that had no trial to learn from.
+
+        Beating that is no gain, and would inflate an average over sizes.
+        """
+        alone = [name for name, m in self.models.items() if getattr(m, "sharing", None) == "stl"]
+        idle = self.results["model"].isin(alone) & (self.results["n_own_trials"] == 0)
+        return self.results if idle.all() else self.results[~idle]
+
+    def __repr__(self) -> str:
+        names = [metric.name + part for metric in self.metrics for part in ("", "_margin")]
+        shown = self.summary[["model", self.protocol.size_name, *names]]
+        return "\n".join([shown.round(3).to_string(index=False), *self.cautions])

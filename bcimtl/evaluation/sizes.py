@@ -1,0 +1,67 @@
+"""Which of a subject's own trials train at each size: always the first ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from bcimtl.errors import Problems
+from bcimtl.evaluation.protocol import Protocol, Size
+from bcimtl.evaluation.splits import Mask, Split, selection_ids
+
+_RARE = 2.0  # times less frequent than the commonest class, as are the targets among P300 stimuli
+
+
+def takes_prefix(trials: pd.DataFrame) -> bool:
+    """Whether `n_per_class` means every trial up to the nth of the rarest class.
+
+    As many of each class would be far from the ratio that the model meets in the test.
+    """
+    counts = trials["label"].value_counts()
+    return "selection" in trials or bool(counts.max() >= _RARE * counts.min())
+
+
+def first_trials(trials: pd.DataFrame, split: Split, protocol: Protocol, size: Size) -> Split:
+    """The split with each subject's first `size` training trials, of each class or selections."""
+    if size == 0:
+        return replace(split, train=np.zeros_like(split.train))
+    subjects = trials["subject"]
+    tested = subjects.isin(subjects[split.test].unique()).to_numpy()
+    involved = np.ones_like(tested) if split.given is None else tested
+    own, counted = trials[involved], split.train[involved]
+    if protocol.size_name == "n_selections":
+        counted = counted & ~pd.Series(np.where(counted, selection_ids(own), -1)).duplicated()
+    keys = ["subject", "label"] if protocol.size_name == "n_per_class" else ["subject"]
+    groups = own[keys].assign(counted=np.asarray(counted)).groupby(keys, sort=False)["counted"]
+    _check_enough(groups.sum().reset_index(), split, protocol, size)
+    if size == "all":
+        return split
+
+    first = np.zeros_like(split.train)
+    first[involved] = counted & (groups.cumsum() <= size).to_numpy()
+    if protocol.size_name == "n_per_class" and takes_prefix(trials):
+        first = up_to_last(trials, first) & split.train
+    if "selection" in trials:
+        ids = selection_ids(trials)
+        first = np.isin(ids, ids[first])
+    return replace(split, train=split.train & first)
+
+
+def up_to_last(trials: pd.DataFrame, marked: Mask) -> Mask:
+    """Each subject's trials as far as their last marked one."""
+    backwards = pd.Series(marked[::-1]).groupby(trials["subject"].to_numpy()[::-1])
+    return backwards.cummax().to_numpy(bool)[::-1]
+
+
+def _check_enough(available: pd.DataFrame, split: Split, protocol: Protocol, size: Size) -> None:
+    problems = Problems()
+    for row in available[available["counted"] < (1 if size == "all" else size)].itertuples():
+        unit = "selections" if protocol.size_name == "n_selections" else "trials"
+        of_class = f" of {row.label!r}" if "label" in available else ""
+        remedy = f"Lower {protocol.size_name}."
+        problems.found.append(
+            f"Subject {row.subject} has {row.counted} {unit}{of_class} to train on in fold "
+            f"{split.number}, too few for {protocol.size_name} = {size}. "
+            + (remedy if row.counted else "Each class must occur in several folds.")
+        )
+    problems.raise_any()

@@ -1,0 +1,73 @@
+"""A study's answer in two or three plain sentences."""
+
+from typing import Any
+
+import numpy as np
+
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.report.wording import (
+    FEWEST_TO_TEST,
+    SIGNIFICANCE,
+    counted,
+    joined,
+    p_value,
+    size_phrase,
+)
+
+
+def answer(study: StudyResult) -> list[str]:
+    """How well the main model scores, whether it beats its reference, and what casts doubt."""
+    return list(filter(None, [_level(study), _comparison(study), _doubts(study)]))
+
+
+def _level(study: StudyResult) -> str:
+    model, metric, sizes = study.pair[0], study.metrics[0], study.protocol.sizes
+    scores = study.summary[study.summary["model"] == model][metric.name]
+    reached = f"{metric.text(scores.iloc[-1])} with {size_phrase(study, sizes[-1])}"
+    if len(sizes) > 1:
+        first = metric.number(scores.iloc[0]) + "%" * (metric.scale == 100)
+        reached += f" and {first} with {size_phrase(study, sizes[0])}"
+    if study.class_counts:
+        reached += f", where chance is {metric.number(study.chance)}{'%' * (metric.scale == 100)}"
+    n_tested = study.results["subject"].nunique()
+    who = f"On average over {n_tested:,} subjects" if n_tested > 1 else "For the one subject"
+    return f"{who}, “{model}” reaches {reached}."
+
+
+def _comparison(study: StudyResult) -> str:
+    (model, other), metric, table = study.pair, study.metrics[0], study.differences
+    rows = table[table["model"].isin(study.pair) & table["baseline"].isin(study.pair)]
+    if rows.empty or np.isnan(rows.iloc[0][metric.name]):
+        return ""
+    row: Any = rows.iloc[0]
+    change, margin, p = (row[metric.name + part] for part in ("", "_margin", "_p"))
+    better, worse = row["n_better"], row["n_worse"]
+    if row["model"] != model:
+        change, better, worse = -change, worse, better
+    unit = " points" if metric.scale == 100 else f" {metric.noun}"
+    n_tested = study.results["subject"].nunique()
+    over = "Averaged over the training sizes, it" if len(study.protocol.sizes) > 1 else "It"
+    subjects = f"better for {counted(better, 'subject')} and worse for {worse}"
+    if n_tested < FEWEST_TO_TEST:
+        return (
+            f"{over} differs from “{other}” by {metric.number(change, '+')}{unit}, {subjects}: "
+            "too few subjects to tell whether that is more than luck."
+        )
+    low, high = (metric.number(change + side * margin, "+") for side in (-1, 1))
+    evidence = f"95% interval {low} to {high}, corrected p {'= ' * int(p >= 0.001)}{p_value(p)}"
+    if p < SIGNIFICANCE:
+        gap = f"{metric.number(abs(change))}{unit} {'above' if change > 0 else 'below'}"
+        return f"{over} is {gap} “{other}” ({evidence}), {subjects}."
+    return (
+        f"{over} is not clearly different from “{other}” ({metric.number(change, '+')}{unit}, "
+        f"{evidence}), {subjects}."
+    )
+
+
+def _doubts(study: StudyResult) -> str:
+    doubts = list(dict.fromkeys(filter(None, study.controls["doubt"])))
+    if doubts:
+        return f"Read this with care: {joined(doubts)}."
+    if not study.protocol.controls:
+        return "The controls for leaks and artefacts were turned off."
+    return "None of the controls that could be run casts doubt on this."

@@ -1,0 +1,50 @@
+"""Figures of a study, as Matplotlib objects that need no display."""
+
+import io
+import warnings
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.report.figures.cohort import plot_patterns, plot_similarity
+from bcimtl.report.figures.curves import plot_learning_curves, plot_speller
+from bcimtl.report.figures.subjects import plot_pairs, plot_subjects
+from bcimtl.report.figures.trials import plot_confusions, plot_predictions, plot_reliability
+
+PLOTS = {
+    "learning_curves": plot_learning_curves,
+    "speller": plot_speller,
+    "pairs": plot_pairs,
+    "subjects": plot_subjects,
+    "confusions": plot_confusions,
+    "reliability": plot_reliability,
+    "predictions": plot_predictions,
+    "similarity": plot_similarity,
+    "patterns": plot_patterns,
+}
+
+
+def draw_all(study: StudyResult) -> dict[str, bytes]:
+    """Every figure that this study has, as SVG by its name in `PLOTS`."""
+    classifies = bool(study.class_counts)
+    lacks = {
+        "speller": study.speller is None,
+        "pairs": study.pair[1] is None,
+        "confusions": not classifies,
+        "reliability": not classifies or study.results["log_loss"].isna().all(),
+        "predictions": classifies,
+        "similarity": study.similarity is None,
+        "patterns": study.patterns is None,
+    }
+    return {name: _as_svg(plot(study)) for name, plot in PLOTS.items() if not lacks.get(name)}
+
+
+def _as_svg(figure: Figure) -> bytes:
+    svg = io.BytesIO()
+    # No date or random ids, so the same study gives the same bytes. The browser sets the text,
+    # as it has fonts for every script.
+    with rc_context({"svg.hashsalt": "bcimtl", "svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
+    return svg.getvalue()

@@ -1,0 +1,105 @@
+"""How the classes differ, and how alike that is among subjects."""
+
+from collections.abc import Sequence
+
+import mne
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
+from scipy.cluster.hierarchy import leaves_list, linkage
+
+from bcimtl.data.channels import MONTAGE, is_site, tidy
+from bcimtl.errors import InputError, suggest
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.report.figures.style import WIDTH, grid, shortened, styled
+
+_MOST_NAMED = 110  # subjects; with more, only every second or third is
+_FEWEST_ON_A_HEAD = 6  # channels; fewer leave a map to the interpolation
+_COLOURS = "RdBu_r"
+
+
+@styled
+def plot_similarity(study: StudyResult) -> Figure:
+    """How alike the subjects' class differences are, with like subjects side by side."""
+    if study.similarity is None:
+        raise InputError("Comparing subjects needs two or more.")
+    values, n = study.similarity.to_numpy(copy=True), len(study.similarity)
+    distances = (1 - values[np.triu_indices(n, 1)]).clip(min=0)
+    order = leaves_list(linkage(distances, "average"))
+    np.fill_diagonal(values, np.nan)
+    side = min(3.0 + 0.14 * n, WIDTH - 0.8)
+    figure = Figure((side + 0.8, side), layout="constrained")
+    axes, scale = figure.subplots(), CenteredNorm(halfrange=max(np.nanmax(np.abs(values)), 0.1))
+    image = axes.imshow(values[np.ix_(order, order)], _COLOURS, scale, interpolation="none")
+    axes.set_facecolor("#bdbdbd")
+    named = range(0, n, -(-n // _MOST_NAMED))
+    names = [shortened(study.similarity.index[order[place]], 14) for place in named]
+    points = min(10, 0.95 * 72 * (side - 1) / len(names))
+    axes.set_xticks(
+        named, names, rotation=90 * (max(map(len, names)) > 2 or n > 30), fontsize=points
+    )
+    axes.set_yticks(named, names, fontsize=points)
+    axes.tick_params(length=0)
+    axes.set_ylabel("Subject")
+    figure.colorbar(image, shrink=0.7, label="Similarity")
+    return figure
+
+
+@styled
+def plot_patterns(study: StudyResult, subjects: Sequence[str | int] = ()) -> Figure:
+    """Each class's pattern over the scalp, and how far subjects depart from it.
+
+    For each of `subjects`, there is a row of their own departures instead. Channels that are too
+    few, or have no 10-05 names, are drawn as bars.
+    """
+    if study.patterns is None:
+        raise InputError("This study's features do not belong to single channels.")
+    common, own = study.patterns.common, study.patterns.own
+    maps = {name: rows.set_index("channel")["value"] for name, rows in common.groupby("class")}
+    n_classes = len(maps)
+    for subject in map(str, subjects):
+        if subject not in (known := own["subject"].unique()):
+            raise InputError(f"There is no subject {subject!r}. {suggest(subject, known)}")
+        for name, rows in own[own["subject"] == subject].groupby("class"):
+            maps[f"{name}: {subject} − common"] = rows.set_index("channel")["value"]
+    if not len(subjects) and own["subject"].nunique() > 1:
+        squares = (own["value"] ** 2).groupby(own["channel"], sort=False)
+        maps["subjects' spread (RMS)"] = np.sqrt(squares.mean())
+
+    channels = common["channel"].unique().tolist()
+    on_head = len({tidy(name) for name in channels if is_site(name)}) == len(channels)
+    on_head &= len(channels) >= _FEWEST_ON_A_HEAD
+    height = 2.5 if on_head else min(1.0 + 0.16 * len(channels), 6)
+    abreast = min(n_classes if len(subjects) else len(maps), 5)
+    figure, panels = grid(len(maps), abreast, height, 3.0, sharex=not on_head, sharey=not on_head)
+    scale = CenteredNorm(halfrange=max(values.abs().max() for values in maps.values()) or 1)
+    for axes, (title, values) in zip(panels, maps.items(), strict=True):
+        (_draw_head if on_head else _draw_bars)(axes, values[channels], scale)
+        axes.set_title(shortened(str(title), 30), fontsize=10)
+    if on_head:
+        figure.colorbar(ScalarMappable(scale, _COLOURS), ax=panels, shrink=0.7)
+    return figure
+
+
+def _draw_head(axes: Axes, values: pd.Series, scale: CenteredNorm) -> None:
+    info = mne.create_info([tidy(name) for name in values.index], 1.0, "eeg")
+    info.set_montage(MONTAGE, verbose="error")
+    options = {"cmap": _COLOURS, "cnorm": scale, "contours": 0, "extrapolate": "local", "res": 128}
+    with mne.use_log_level("error"):
+        mne.viz.plot_topomap(values.to_numpy(), info, axes=axes, show=False, **options)
+
+
+def _draw_bars(axes: Axes, values: pd.Series, scale: CenteredNorm) -> None:
+    places = range(len(values))
+    axes.barh(
+        places,
+        values,
+        color=ScalarMappable(scale, _COLOURS).to_rgba(np.sign(values) * 0.7 * scale.halfrange),
+    )
+    named = places[:: -(-len(values) // 32)]
+    axes.set_yticks(named, [shortened(values.index[place], 14) for place in named])
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_ylim(len(values) - 0.5, -0.5)

@@ -1,0 +1,110 @@
+"""A study's methods as a paragraph for a paper."""
+
+from collections.abc import Iterator
+
+from bcimtl.evaluation.protocol import Protocol
+from bcimtl.evaluation.result import StudyResult
+from bcimtl.evaluation.scores import SIZE_UNITS
+from bcimtl.evaluation.software import versions
+from bcimtl.evaluation.statistics import N_PERMUTATIONS
+from bcimtl.report.wording import counted, joined
+
+
+def methods(study: StudyResult) -> str:
+    """The data, protocol, statistics, seed and software versions, in prose."""
+    parts = _data(study), _splits(study), _guards(study), _statistics(study)
+    software = joined([f"{name} {number}" for name, number in versions().items()])
+    closing = f"The seed was {study.protocol.seed}, and the software {software}."
+    return " ".join([*(sentence for part in parts for sentence in part), closing])
+
+
+def _data(study: StudyResult) -> Iterator[str]:
+    subjects = counted(study.n_subjects, "subject")
+    if study.class_counts:
+        counts = joined([f"{n:,} of “{name}”" for name, n in study.class_counts.items()])
+        yield f"The data were {sum(study.class_counts.values()):,} trials of {subjects}: {counts}."
+    else:
+        yield f"The data were numeric targets of {subjects}."
+    if (axes := study.axes) is None:
+        yield f"Each trial had {counted(len(study.columns), 'feature')}, computed beforehand."
+        return
+    tmax = axes.tmin + (axes.data.shape[2] - 1) / axes.sfreq
+    channels = counted(len(axes.ch_names), "channel")
+    yield f"Epochs ran from {axes.tmin:.3g} to {tmax:.3g} s, with {channels} at {axes.sfreq:g} Hz."
+    if cut := study.epoching:
+        edges = {"high-pass": cut.l_freq, "low-pass": cut.h_freq}
+        if filters := [f"{kind} filtered at {edge:g} Hz" for kind, edge in edges.items() if edge]:
+            yield f"Each recording was {joined(filters)} on its own, by a zero-phase FIR filter."
+        if cut.reject:
+            yield f"Any trial above {cut.reject:g} µV from peak to peak was rejected."
+
+
+def _splits(study: StudyResult) -> Iterator[str]:
+    protocol, n_folds = study.protocol, study.predictions["fold"].nunique()
+    parts = "runs" if protocol.split_by == "run" else "consecutive blocks"
+    sizes = f"{joined(protocol.sizes)} {SIZE_UNITS[protocol.size_name]}"
+    if protocol.split_by == "random":
+        yield (
+            f"Each subject's training set ({sizes}) was drawn at random {n_folds} times, and their "
+            "other trials were tested."
+        )
+    elif protocol.protocol == "within-subject":
+        how = f"{n_folds} folds of {parts}, so that each trial was tested once"
+        how = counted(n_folds, "fixed split") if protocol.split_by == "fixed" else how
+        yield f"Models were evaluated within subjects, on {how}."
+        yield f"Every subject trained on their first trials outside the test set ({sizes})."
+    elif protocol.protocol == "cross-session":
+        yield (
+            "Models were evaluated across sessions: each session after a subject's first was "
+            f"tested, after training on earlier sessions and on its own first trials ({sizes}). "
+            "Only the trials after the largest of these sizes were tested."
+        )
+    else:
+        yield f"Models were fitted on source subjects and tested on {_targets(protocol)}."
+        if protocol.sizes != (0,):
+            yield (
+                f"Each of a tested subject's {parts} was the test set once, with the model "
+                f"adapted to the first trials of the others ({sizes})."
+            )
+        if 0 in protocol.sizes:
+            yield (
+                "Without calibration, nothing of the tested subject was used, and everyone's "
+                "features had one reference, from the sources."
+            )
+
+
+def _targets(protocol: Protocol) -> str:
+    if protocol.protocol == "source-target":
+        return "a fixed cohort of others"
+    if protocol.protocol == "leave-groups-out":
+        return "the others, leaving out one group at a time"
+    return "the others, who were dealt into folds in turn"
+
+
+def _guards(study: StudyResult) -> Iterator[str]:
+    protocol = study.protocol
+    if protocol.split_by != "random":
+        yield "Every model and size was scored on the same test trials."
+    fitted = (
+        "Recentring, spatial filters, scaling and tuning" if study.axes else "Scaling and tuning"
+    )
+    yield f"{fitted} used training trials only."
+    if study.axes:
+        yield (
+            "Where their times were known, training epochs that shared samples with a test epoch, "
+            "the filters' reach included, were dropped."
+        )
+    if protocol.window:
+        scored = "each window was scored"
+        if protocol.score_by == "trial":
+            scored = "a trial was scored on the mean of its windows' probabilities"
+        yield f"Windows of {protocol.window:g} s stayed with their trial, and {scored}."
+
+
+def _statistics(study: StudyResult) -> Iterator[str]:
+    yield "The subject was the unit of analysis, and means have 95% t intervals."
+    if len(study.models) > 1:
+        yield (
+            "Models were compared by two-sided paired permutation tests (every flip of signs, or "
+            f"{N_PERMUTATIONS:,} random ones), with Holm's correction over the pairs of models."
+        )
