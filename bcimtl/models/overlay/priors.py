@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import inf, isfinite, log
+from math import inf, isfinite, log, log2
 from typing import Self
 
 from bcimtl.errors import InputError, suggest
@@ -18,8 +18,9 @@ ALPHA_RANGE = (0.1, 1e6)
 class Prior:
     """`[x]width:block:unit:weight`, where the last three are alphas and may be infinite.
 
-    `cohort` has no place in the notation. It is the alpha of one more precision on top, shared
-    by all blocks of a level, through which the defaults learn how related the subjects are.
+    Two things that the defaults use have no place in the notation. `cohort` is the alpha of one
+    more precision on top, shared by all blocks of a level, which learns how related the subjects
+    are. With `tightens`, the block's alpha grows by one for each doubling of the source units.
     """
 
     width: float
@@ -28,6 +29,7 @@ class Prior:
     weight: float = inf
     scaled: bool = False
     cohort: float = inf
+    tightens: bool = False
 
     @classmethod
     def parse(cls, text: object, where: str = "prior") -> Self:
@@ -55,6 +57,10 @@ class Prior:
         """Whether rotating the source units leaves the prior as it is."""
         return self.unit == inf and self.weight == inf
 
+    def over(self, n_sources: int) -> Self:
+        """The same prior with the alphas that it has over `n_sources` units."""
+        return replace(self, block=self.block + self.tightens * log2(n_sources), tightens=False)
+
     def log_precision(self, n_sources: int) -> float:
         """The log of the mean precision at the top, with `x` scaling for `n_sources` units."""
         base = -2 * log(self.width)
@@ -71,9 +77,10 @@ class Prior:
 
 
 # With more features than trials any labels are separable, and the data set no upper limit on the
-# output scale. Its tail is therefore light; a heavy one leads chains into steep, slow regions.
+# input and output scales. Their tails are therefore light; heavy ones lead chains into steep, slow
+# regions. A few inputs do bound their scale, and need room for sharp functions.
 COMMON_DEFAULTS = {
-    "input_hidden": Prior.parse("x1:6"),
+    "input_hidden": Prior(1, block=5, scaled=True, tightens=True),
     "hidden_bias": Prior.parse("1:4"),
     "hidden_hidden": Prior.parse("x1:6"),
     "hidden_output": Prior.parse("x3:12"),

@@ -87,7 +87,7 @@ class Sigmas:
         """Paths (4, n_rows, n) and log bases (n_chains, n) for a slab's n columns."""
         level, paths, bases = slab.level, [], []
         for sources, size in zip(slab.sources, slab.sizes, strict=True):
-            prior = level.priors.get(sources.kind, PINNED)
+            prior = level.priors.get(sources.kind, PINNED).over(sources.size)
             name = sigma_name(level.name, sources.name)
             base = np.full(self._n_chains, prior.log_precision(sources.size))
             if isfinite(prior.cohort) and f"{name}_cohort" in self.known:

@@ -42,8 +42,8 @@ class Posterior:
     def log_density(self, position: Position, X: Any, targets: Any) -> Any:
         """X is (n_subjects, n_features, n_trials), and targets have outputs for features."""
         xp, total = self.xp, 0
-        for kind in self._shapes():
-            common, own = COMMON_DEFAULTS[kind], DEPARTURE_DEFAULTS[kind]
+        for kind, (_, n_sources) in self._shapes().items():
+            common, own = COMMON_DEFAULTS[kind].over(n_sources), DEPARTURE_DEFAULTS[kind]
             for factor, alpha in (("top", common.block), ("cohort", own.cohort)):
                 total += self._log_gamma(position[f"{factor} {kind}"], alpha)
             total += self._log_gamma(position[f"subject {kind}"], own.block)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bcimtl import InputError, OverlayClassifier
-from bcimtl.models.overlay.priors import Prior
+from bcimtl.models.overlay.priors import COMMON_DEFAULTS, Prior
 
 
 @pytest.mark.parametrize(
@@ -59,3 +59,8 @@ def test_what_is_written_reads_back(prior):
         "" if alpha == inf else repr(alpha) for alpha in (prior.block, prior.unit, prior.weight)
     ]
     assert Prior.parse(":".join(["x" * prior.scaled + repr(prior.width), *written])) == prior
+
+
+def test_only_the_default_input_prior_tightens_with_the_inputs():
+    assert [COMMON_DEFAULTS["input_hidden"].over(n).block for n in (1, 2, 256)] == [5, 6, 13]
+    assert Prior.parse("x1:5").over(256) == Prior.parse("x1:5")
