@@ -89,7 +89,7 @@ COMMON_DEFAULTS = {
     "noise": Prior.parse("0.1:1"),
 }
 DEPARTURE_DEFAULTS = {
-    name: Prior(0.15, block=3, scaled=prior.scaled, cohort=2)
+    name: Prior(0.15, block=3, scaled=prior.scaled, cohort=2, tightens=prior.tightens)
     for name, prior in COMMON_DEFAULTS.items()
     if name != "noise"
 }

@@ -43,7 +43,7 @@ class Posterior:
         """X is (n_subjects, n_features, n_trials), and targets have outputs for features."""
         xp, total = self.xp, 0
         for kind, (_, n_sources) in self._shapes().items():
-            common, own = COMMON_DEFAULTS[kind].over(n_sources), DEPARTURE_DEFAULTS[kind]
+            common, own = (p[kind].over(n_sources) for p in (COMMON_DEFAULTS, DEPARTURE_DEFAULTS))
             for factor, alpha in (("top", common.block), ("cohort", own.cohort)):
                 total += self._log_gamma(position[f"{factor} {kind}"], alpha)
             total += self._log_gamma(position[f"subject {kind}"], own.block)
