@@ -7,8 +7,10 @@ __version__ = "0.1.0"
 
 # Imported on first use: Torch, MNE and scikit-learn take seconds to load.
 _HOMES = {
+    "Baseline": "bcimtl.evaluation.baselines",
     "Cohort": "bcimtl.data",
     "Decoder": "bcimtl.decoding",
+    "cross_validate": "bcimtl.evaluation.cross_validation",
     "load": "bcimtl.storage",
     "MultitaskDiscriminant": "bcimtl.models.discriminant",
     "Epoching": "bcimtl.data",

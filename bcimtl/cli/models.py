@@ -1,5 +1,108 @@
 """The commands that make and use model files."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from bcimtl.cli.errors import reporting_errors
+
 app = typer.Typer()
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Data = Annotated[
+    list[Path], typer.Argument(metavar="DATA...", help="Recordings, or one study file.")
+]
+Subject = Annotated[
+    str | None, typer.Option(metavar="ID", help="Whose trials these are, in the study or model.")
+]
+Session = Annotated[
+    str | None, typer.Option(metavar="ID", help="Their session.", show_default="the latest")
+]
+Runs = Annotated[
+    list[str] | None, typer.Option("--run", metavar="ID", help="Of a study, only this run; repeat.")
+]
+Events = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--event",
+        metavar="EVENT=CLASS",
+        help="An event that starts a trial, with its class if that is known; repeat.",
+        show_default="as in the model's study",
+    ),
+]
+Label = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="The one class of whole recordings.")
+]
+
+
+@app.command()
+def fit(
+    study: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="Describes the cohort.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The model file.")] = Path(
+        "cohort.bcimtl"
+    ),
+    paradigm: Annotated[
+        str | None,
+        typer.Option(
+            help="motor-imagery, erp, ssvep or mental-task.", show_default="the study's Decoder's"
+        ),
+    ] = None,
+    frequencies: Annotated[
+        list[float] | None,
+        typer.Option("--frequency", metavar="HZ", help="A flicker rate, for SSVEP; repeat."),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A subject to leave out; repeat.")
+    ] = None,
+) -> None:
+    """Fit a Decoder on a study's subjects, and write it to a model file."""
+    from bcimtl.cli import decoding
+
+    with reporting_errors():
+        decoding.fit(study, out, paradigm, frequencies, exclude or [])
+
+
+@app.command()
+def adapt(
+    model: Model,
+    data: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[DATA]...", help="Calibration recordings, or one study file."),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The new model file.")] = Path(
+        "person.bcimtl"
+    ),
+    subject: Subject = None,
+    session: Session = None,
+    runs: Runs = None,
+    events: Events = None,
+    label: Label = None,
+) -> None:
+    """Calibrate a model file on one person's trials, and write their personal model file."""
+    from bcimtl.cli import decoding
+
+    with reporting_errors():
+        chosen = decoding.Selection(data or [], subject, session, runs or [], events or [], label)
+        decoding.adapt(model, chosen, out)
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Data,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The table.")] = Path(
+        "probabilities.csv"
+    ),
+    subject: Subject = None,
+    session: Session = None,
+    runs: Runs = None,
+    events: Events = None,
+    label: Label = None,
+) -> None:
+    """Write each trial's class probabilities to a CSV file."""
+    from bcimtl.cli import decoding
+
+    with reporting_errors():
+        chosen = decoding.Selection(data, subject, session, runs or [], events or [], label)
+        decoding.predict(model, chosen, out)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bcimtl.decoding.fitted import Fitted, Trials
 from bcimtl.decoding.inputs import Axes, Epochs
+from bcimtl.decoding.intake import Intake
 from bcimtl.decoding.interpretation import table
 from bcimtl.decoding.paradigms import Recipe
 from bcimtl.errors import InputError
@@ -40,7 +41,7 @@ class Decoder(SessionClassifier):
         For SSVEP, the flicker rates in Hz, in any order. A class may have none, such as rest.
     band : (low, high) in Hz, or None
         The frequencies to use. By default 8–30 for motor imagery, 4–30 for mental tasks, up to 12
-        for ERPs and 4–90 for SSVEP.
+        for ERPs and 2–45 for SSVEP, or as high as its second harmonics.
     features : transformer or None
         One of `bcimtl.features`, or another transformer of epochs, in place of the paradigm's own.
     model : classifier or None
@@ -53,7 +54,10 @@ class Decoder(SessionClassifier):
     Attributes
     ----------
     classes_, subjects_ : the sorted labels and ids.
-    ch_names_ : the channels that are used.
+    ch_names_, span_ : the channels and the times (first and last, in s) that are used.
+    is_personal_ : whether this is the result of `adapt`.
+    traits_ : the tables of `subject_groups` and `covariates`, by those names.
+    intake_ : how the commands read recordings for this model.
     converged_ : bool
     """
 
@@ -124,16 +128,20 @@ class Decoder(SessionClassifier):
         codes = self._learn_codes(epochs.per_trial(y), len(epochs))
         self.subjects_, owners = encode_subjects(epochs.per_trial(subjects), len(epochs))
         names = session_names(epochs.per_trial(sessions), len(epochs))
-        self._traits = {
+        self.traits_ = {
             name: per_subject(values, name, self.subjects_, owners)
             for name, values in given_traits(subject_groups, covariates).items()
         }
         self._told: dict[str, pd.DataFrame] = {}
         self._array_axes = epochs.shared_axes()
         self._hold(
-            Fitted.fit(recipe, Trials(epochs, codes, names), self.subjects_, owners, self._traits)
+            Fitted.fit(recipe, Trials(epochs, codes, names), self.subjects_, owners, self.traits_)
         )
-        self.ch_names_ = self._fitted.preparation.ch_names
+        self.ch_names_, self.span_ = (
+            self._fitted.preparation.ch_names,
+            self._fitted.preparation.span,
+        )
+        self.intake_ = Intake()
         if X_target_labeled is not None or y_target_labeled is not None:
             self.__dict__.update(vars(self.adapt(X_target_labeled, y_target_labeled)))
         if X_target_unlabeled is not None:
@@ -167,12 +175,12 @@ class Decoder(SessionClassifier):
                 np.array([SOLE_SUBJECT]) if index is None else self.subjects_[[index]]
             )
             adapted._told = (
-                {} if index is None else {n: t.iloc[[index]] for n, t in self._traits.items()}
+                {} if index is None else {n: t.iloc[[index]] for n, t in self.traits_.items()}
             )
-            adapted._traits = {name: rows.iloc[:0] for name, rows in self._traits.items()}
+            adapted.traits_ = {name: rows.iloc[:0] for name, rows in self.traits_.items()}
         for name, values in given_traits(subject_groups, covariates).items():
-            check_known(name, self._traits)
-            row = for_one_subject(values, name, len(epochs), self._traits[name].shape[1])
+            check_known(name, self.traits_)
+            row = for_one_subject(values, name, len(epochs), self.traits_[name].shape[1])
             adapted._told = adapted._told | {name: row}
         names = session_names(
             epochs.per_trial(sessions), len(epochs), list(fitted.people[0].sessions)
@@ -222,7 +230,8 @@ class Decoder(SessionClassifier):
         return tags
 
     def _hold(self, fitted: Fitted) -> Self:
-        self._fitted, self.converged_ = fitted, fitted.model.converged_
+        self._fitted, self.is_personal_ = fitted, fitted.is_personal
+        self.converged_ = fitted.model.converged_
         return self
 
     def _read(self, X: Any) -> Epochs:

@@ -62,7 +62,7 @@ class Epochs:
         """From MNE epochs, `Signals`, an array, a list of any of them, or None."""
         if X is None or (isinstance(X, list | tuple | np.ndarray) and not len(X)):
             return cls([])
-        is_list = isinstance(X, list | tuple) and (_has_axes(X[0]) or np.ndim(X[0]) == 3)
+        is_list = isinstance(X, list | tuple) and (has_axes(X[0]) or np.ndim(X[0]) == 3)
         if not is_list:
             return cls([_signals(X, axes, fitted)])
         parts = []
@@ -77,7 +77,7 @@ class Epochs:
     def per_trial(self, values: Any) -> Any:
         """Values that were given one for each item of a list, or as a list of arrays, by trial."""
         if (
-            not isinstance(values, list | tuple | np.ndarray | pd.Series)
+            not isinstance(values, list | tuple | range | np.ndarray | pd.Series)
             or getattr(values, "ndim", 1) == 0
         ):
             return values
@@ -108,7 +108,8 @@ def _axes_of(signals: Signals) -> tuple[float, tuple[str, ...], float, int]:
     return signals.sfreq, tuple(signals.ch_names), signals.tmin, signals.data.shape[2]
 
 
-def _has_axes(X: Any) -> bool:
+def has_axes(X: Any) -> bool:
+    """Whether X is epochs that know their own rate, channels and times."""
     return isinstance(X, Signals | mne.BaseEpochs)
 
 

@@ -20,7 +20,7 @@ _BANDS = {
     # Mu and beta only: slower waves would decode the eyes, and faster ones the muscles.
     "motor-imagery": (8.0, 30.0),
     "erp": (0.0, 12.0),
-    "ssvep": (4.0, 90.0),
+    "ssvep": (2.0, 45.0),
     "mental-task": (4.0, 30.0),
 }
 PARADIGMS = tuple(_BANDS)
@@ -41,7 +41,10 @@ class Recipe:
         cls, paradigm: Any, frequencies: Any, band: Any, features: Any, model: Any, seed: Any
     ) -> Self:
         """Check the settings of these names."""
-        band = _passband(paradigm, band)
+        if not isinstance(paradigm, str) or paradigm not in _BANDS:
+            raise InputError(f"Unknown paradigm {paradigm!r}. {suggest(paradigm, PARADIGMS)}")
+        rates = _flicker_rates(paradigm, frequencies)
+        band = _passband(paradigm, band, rates)
         if features is not None and not hasattr(features, "transform"):
             raise InputError(f"features must be a transformer of epochs, not {features!r}.")
         if model is not None:
@@ -51,7 +54,7 @@ class Recipe:
             model.check_settings()
             if model.random_state is None:
                 model.set_params(random_state=seed)
-        return cls(paradigm, band, _flicker_rates(paradigm, frequencies, band), features, model)
+        return cls(paradigm, band, rates, features, model)
 
     def preparation(self, parts: Sequence[Signals]) -> Preparation:
         """For these epochs. Features that the user chose get them at their own rate."""
@@ -67,7 +70,7 @@ class Recipe:
         axes = sessions[0].signals.axes()
         highest = min(self.band[1], axes.sfreq / 2)
         if self.paradigm == "erp":
-            return Evoked(axes)
+            return Evoked.fit(sessions)
         if self.paradigm == "ssvep":
             return Flicker.fit(sessions, self.rates, highest)
         return Rhythms.fit(sessions, (self.band[0], highest))
@@ -89,21 +92,22 @@ class Recipe:
         return Substitute.fit(model, compressor, X, y, subjects, sessions, **traits)
 
 
-def _passband(paradigm: Any, band: Any) -> tuple[float, float]:
-    """The checked `band` in Hz, or the paradigm's own."""
-    if not isinstance(paradigm, str) or paradigm not in _BANDS:
-        raise InputError(f"Unknown paradigm {paradigm!r}. {suggest(paradigm, PARADIGMS)}")
+def _passband(paradigm: str, band: Any, rates: list[float]) -> tuple[float, float]:
+    """The checked `band` in Hz, or the paradigm's own, which holds every second harmonic."""
     if band is None:
-        return _BANDS[paradigm]
+        low, high = _BANDS[paradigm]
+        return min([low, *rates]), max([high, *(2 * rate for rate in rates)])
     edges = _numbers(band)
     rhythmic = paradigm in ("motor-imagery", "mental-task")
     if len(edges) != 2 or not 0 <= edges[0] < edges[1] or (rhythmic and not edges[0]):
         start = "above 0" if rhythmic else "from 0 up"
         raise InputError(f"band must be (low, high) in Hz, {start} and rising, not {band!r}.")
+    if not all(edges[0] <= rate <= edges[1] for rate in rates):
+        raise InputError(f"band, {band!r}, must hold all the frequencies.")
     return edges[0], edges[1]
 
 
-def _flicker_rates(paradigm: str, frequencies: Any, band: tuple[float, float]) -> list[float]:
+def _flicker_rates(paradigm: str, frequencies: Any) -> list[float]:
     """The checked `frequencies`, sorted; none unless the paradigm is SSVEP."""
     if paradigm != "ssvep":
         if frequencies is not None:
@@ -112,10 +116,6 @@ def _flicker_rates(paradigm: str, frequencies: Any, band: tuple[float, float]) -
     rates = sorted(set(_numbers(frequencies)))
     if not rates or rates[0] <= 0:
         raise InputError(f"frequencies must list the flicker rates in Hz, not {frequencies!r}.")
-    if rates[0] < band[0] or rates[-1] > band[1]:
-        raise InputError(
-            f"frequencies must lie in the band, {band[0]:g} to {band[1]:g} Hz; widen it with band=."
-        )
     return rates
 
 

@@ -11,8 +11,8 @@ from bcimtl.decoding.preparation import Preparation, Prepared
 from bcimtl.errors import InputError, listing
 
 _OTHER_UNIT = 30  # a trial this much larger or smaller is taken to be in another unit
-_COHORT_TRUST = 1  # trials that the cohort's reference is worth
-_EARLIER_TRUST = 4  # the same for the person's previous session
+_COHORT_TRUST = 4  # trials that the cohort's reference is worth
+_EARLIER_TRUST = 8  # the same for the person's previous session
 _FEWEST_KEPT = 2 / 3  # of the channels that a session was calibrated with
 
 
@@ -48,7 +48,9 @@ class Person:
         if session is None:
             session = Calibrated(usual_amplitude(prepared), prepared.channels, None, 0)
         session = session._replace(channels=session.channels & prepared.channels)
-        added = Kept(front.reduce(preparation.signals(in_unit(prepared, session.unit))), codes)
+        summaries = front.reduce(preparation.signals(in_unit(prepared, session.unit)))
+        # In a file's memory order, so that sums round alike after reloading.
+        added = Kept(np.ascontiguousarray(summaries), codes)
         if name in self.kept:
             added = Kept(*map(np.concatenate, zip(self.kept[name], added, strict=True)))
         return replace(

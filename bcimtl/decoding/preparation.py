@@ -41,6 +41,7 @@ class Preparation:
     ch_names: list[str]
     start: float  # seconds from the event to the start of the first sample's interval
     duration: float
+    margin: float  # half a sample of the cohort's, in seconds
     n_times: int
     band: tuple[float, float]  # Hz
     needed: float  # Hz, the highest frequency that a recording must hold
@@ -73,12 +74,17 @@ class Preparation:
         names = [spelling[key] for key, count in votes.items() if 2 * count >= total]
         if not names:
             raise InputError("No channel is in half of the trials; compare the channels' names.")
-        return cls(names, start, stop - start, n_times, band, needed)
+        return cls(names, start, stop - start, 0.5 / sfreq, n_times, band, needed)
 
     @property
     def sfreq(self) -> float:
         """The prepared trials' rate, in Hz."""
         return self.n_times / self.duration
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The times that epochs must cover, in seconds from the event."""
+        return self.start + self.margin, self.start + self.duration - self.margin
 
     def signals(self, data: NDArray) -> Signals:
         """Prepared trials with their axes."""
@@ -161,12 +167,11 @@ class Preparation:
             )
         first = (self.start - part.tmin) * part.sfreq + 0.5
         length, n_times = self.duration * part.sfreq, part.data.shape[2]
-        slack = _SLACK * max(1, part.sfreq / 100)
+        slack = _SLACK * max(1, 2 * self.margin * part.sfreq)
         if first < -slack or first + length > n_times + slack:
             raise InputError(
                 f"The epochs span {part.tmin:.4g} to {part.tmin + (n_times - 1) / part.sfreq:.4g} "
-                f"s, but the model needs the time span from {self.start + 0.005:.2f} to "
-                f"{self.start + self.duration - 0.005:.2f} s."
+                "s, but the model needs the time span from {:.4g} to {:.4g} s.".format(*self.span)
             )
         return slice(max(0, round(first)), round(first) + round(length))
 

@@ -13,16 +13,14 @@ from bcimtl.decoding.fronts.base import Maps, OwnFront, Session
 from bcimtl.models.discriminant import MultitaskDiscriminant
 from bcimtl.models.discriminant.matrices import mean_diagonal, power
 
-_N_HARMONICS = 3
+_N_HARMONICS = 4
 _NEIGHBOURHOOD = 8.0  # Hz to each side
 _MOST_FILTERS = 10
 _COHORT_TRIALS = 10  # what the cohort's spatial weighting is worth
-_TIE = 0.5  # the share of a harmonic's weighting that is common to all harmonics
-_HALF_SATURATION = 3.0
+_HALF_SATURATION = 2.0  # times the background's power
 _RIDGE = 1e-6
-SHRINK = 1.0
-FLOOR = 0.02
-ROT = 1
+_LEAST_SHRINKAGE = 1e-3
+_LEAST_WEIGHT = 0.02  # of the strongest direction's
 
 
 class Reference(NamedTuple):
@@ -81,7 +79,8 @@ class Flicker(OwnFront):
             self.filters.T @ signals.data, signals.sfreq, self.frequencies[used]
         )
         n_filters, n_neighbours = self.filters.shape[1], 2 * np.count_nonzero(neighbours, axis=1)
-        share = (SHRINK * n_filters / (SHRINK * n_filters + 4 * n_neighbours))[:, None, None]
+        # Only short epochs have too few neighbours for a covariance of their own.
+        share = (1 - n_neighbours / (2 * n_filters)).clip(min=_LEAST_SHRINKAGE)[:, None, None]
         whitened = np.zeros((len(peaks), *used.shape, n_filters), dtype=complex)
         for trial, (peak, bins) in enumerate(zip(peaks, spectrum, strict=True)):
             noise = ((neighbours[:, None] * bins) @ bins.conj().T).real
@@ -138,14 +137,15 @@ def _excess(summaries: NDArray) -> NDArray:
     products = (summaries[..., None] * summaries[..., None, :].conj()).real
     excess = products - (energies > 0)[..., None, None] * np.eye(n_filters)
     # No single trial may decide the weighting.
-    excess = np.mean(excess / np.maximum(1, energies / 10)[..., None, None], axis=1)
-    return (1 - _TIE) * excess + _TIE * excess.mean(axis=1, keepdims=True)
+    return np.mean(excess / np.maximum(1, energies / 10)[..., None, None], axis=1)
 
 
 def _powers(summaries: NDArray, excess: NDArray) -> NDArray:
     """Weighted powers, which are 1 for noise, squashed so that classes have like spreads."""
     values, vectors = np.linalg.eigh(excess)
-    weights = values.clip(min=0) + FLOOR * np.abs(values).max(axis=-1, keepdims=True) + 1e-12
+    weights = (
+        values.clip(min=0) + _LEAST_WEIGHT * np.abs(values).max(axis=-1, keepdims=True) + 1e-12
+    )
     weights /= weights.sum(axis=-1, keepdims=True)
     along = np.abs(summaries.swapaxes(1, 2) @ vectors) ** 2
     powers = np.sum(along * weights[:, :, None], axis=-1).swapaxes(1, 2)

@@ -27,13 +27,11 @@ _BANDS_PER_OCTAVE = 2
 _WINDOW = 0.75  # seconds
 _MOST_WINDOWS = 6
 _MOST_COMPONENTS = 64
-_MOST_SOURCES = 21
-_RIDGE = 0.003  # of the mean power, on a reference
+_MOST_SOURCES = 12
+_RIDGE = 0.05  # of the usual channel's power, so that whitening does not amplify sensor noise
 _FLOOR = 0.3  # of the reference, under the logarithm: a short window has nearly empty directions
 _EMPTY = 1e-6
-XOVER = 0.25
-TRUST = 1.0
-FILL = 1
+_SMOOTHNESS = 3.0  # bands and windows
 
 
 class Reference(NamedTuple):
@@ -87,15 +85,17 @@ class Rhythms(OwnFront):
         return Reference(self.mean, None)
 
     def default_model(self) -> MultitaskDiscriminant:
-        n_views = (len(self.edges) - 1) * self.n_windows
-        return MultitaskDiscriminant(n_views, symmetric=True, standardize="together")
+        views = (len(self.edges) - 1, self.n_windows)
+        return MultitaskDiscriminant(
+            views, symmetric=True, smoothness=_SMOOTHNESS, standardize="together"
+        )
 
     def reduce(self, signals: Signals) -> NDArray:
         """Covariances as vectors, (n_trials, n_bands, n_windows, n_pairs)."""
         coefficients = dct(self.components.T @ signals.data)
         frequencies = cosine_frequencies(signals.data.shape[2], signals.sfreq)
         # Neighbouring bands overlap and their powers add up, so no rhythm falls on an edge.
-        reach = (self.edges[1] / self.edges[0]) ** XOVER
+        reach = np.sqrt(self.edges[1] / self.edges[0])
         below = [fade(frequencies, edge / reach, edge * reach) ** 2 for edge in self.edges[1:-1]]
         bands = []
         for lower, upper in pairwise([0 * frequencies, *below, 1]):
@@ -107,14 +107,14 @@ class Rhythms(OwnFront):
     def calibrate(
         self, summaries: NDArray, codes: NDArray, start: Reference, trust: float
     ) -> tuple[Reference, NDArray]:
-        covariances, weights = _mean(summaries, start.covariances, trust * TRUST)
+        covariances, weights = _mean(summaries, start.covariances, trust)
         own = self.transform(summaries, Reference(covariances, np.zeros(1)))
         # With this offset, sessions' centres are comparable, and the model can shrink them.
         offset = weights @ (self.transform(summaries, self.unseen) - own)
         return Reference(covariances, offset), own + offset
 
     def transform(self, summaries: NDArray, reference: Reference) -> NDArray:
-        whitened = self.sources.T @ self._whitened(summaries, reference.covariances) @ self.sources
+        whitened = self._whitened(summaries, reference.covariances)
         if reference.offset is None:  # nothing is known of the person's amplitude
             whitened /= mean_diagonal(whitened).mean(axis=(1, 2))[:, None, None, None, None]
         logs = of_eigenvalues(whitened, lambda values: np.log(values.clip(min=0) + _FLOOR))
@@ -137,8 +137,9 @@ class Rhythms(OwnFront):
         }
 
     def _whitened(self, summaries: NDArray, reference: NDArray) -> NDArray:
-        whitener = power(reference, -0.5)[:, None]
-        return whitener @ _filled(to_matrices(summaries), reference) @ whitener
+        """The sources' covariances, (n_trials, n_bands, n_windows, n_sources, n_sources)."""
+        filters = (power(reference, -0.5) @ self.sources)[:, None]
+        return filters.mT @ _filled(to_matrices(summaries), reference) @ filters
 
     def _decibels(self, effects: NDArray) -> NDArray:
         """The change of power at the scalp, (n_classes, n_bands, n_windows, n_channels)."""
@@ -167,7 +168,7 @@ def _filled(covariances: NDArray, reference: NDArray) -> NDArray:
     """
     values, vectors = np.linalg.eigh(covariances.sum(axis=(1, 2)))
     empty = values <= _EMPTY * np.median(values[:, -3:], axis=1, keepdims=True)
-    for trial in np.flatnonzero(empty.any(axis=1)) if FILL else []:
+    for trial in np.flatnonzero(empty.any(axis=1)):
         null = vectors[trial][:, empty[trial]]
         cross = reference @ null
         usual = cross @ np.linalg.solve(null.T @ cross, cross.mT)

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from math import isqrt
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
@@ -43,16 +44,19 @@ class Calibration:
 class MultitaskDiscriminant(SessionClassifier):
     """Linear discriminant analysis whose class effects and noise have priors from the cohort.
 
-    A trial's features are `n_views` equal rows, such as one for each time or frequency band. The
+    A trial's features are equal rows, or views: one for each time or frequency band. The
     model learns in which views and along which columns the classes differ, how subjects depart
     from that, and how far to trust its own probabilities. It needs no sampling.
 
     Parameters
     ----------
-    n_views : int
-        The number of rows, which lie one after the other in X.
+    views : int or tuple of int
+        The number of rows, which lie one after the other in X, or their grid, such as
+        (n_bands, n_times).
     symmetric : bool
         Whether a row is the upper triangle of a symmetric matrix, like a tangent vector.
+    smoothness : float
+        Over how many neighbouring views an effect is expected to be alike.
     max_shift : float
         By how many views a subject's effect may be early or late.
     standardize : bool or "together"
@@ -72,14 +76,16 @@ class MultitaskDiscriminant(SessionClassifier):
 
     def __init__(
         self,
-        n_views: int = 1,
+        views: int | tuple[int, ...] = 1,
         *,
         symmetric: bool = False,
+        smoothness: float = 0.0,
         max_shift: float = 0.0,
         standardize: Standardize = True,
         random_state: Any = None,
     ) -> None:
-        self.n_views = n_views
+        self.views = views
+        self.smoothness = smoothness
         self.symmetric = symmetric
         self.max_shift = max_shift
         self.standardize = standardize
@@ -88,10 +94,13 @@ class MultitaskDiscriminant(SessionClassifier):
     def check_settings(self) -> None:
         """Raise an InputError for a setting that no data could make valid."""
         check_standardize(self.standardize)
-        if not (isinstance(self.n_views, Integral) and self.n_views > 0):
-            raise InputError(f"n_views must be a whole number from 1 up, not {self.n_views!r}.")
-        if not (isinstance(self.max_shift, Real) and 0 <= self.max_shift < self.n_views):
-            raise InputError(f"max_shift must be from 0 to below n_views, not {self.max_shift!r}.")
+        sizes = np.ravel(self.views)
+        if sizes.dtype.kind not in "iu" or not len(sizes) or (sizes < 1).any():
+            raise InputError(f"views must be one or more whole numbers from 1, not {self.views!r}.")
+        if not (isinstance(self.smoothness, Real) and 0 <= float(self.smoothness) < np.inf):
+            raise InputError(f"smoothness must be a number from 0 up, not {self.smoothness!r}.")
+        if not (isinstance(self.max_shift, Real) and 0 <= float(self.max_shift) < sizes[-1]):
+            raise InputError(f"max_shift must be from 0 to below views, not {self.max_shift!r}.")
 
     def fit(
         self,
@@ -129,7 +138,7 @@ class MultitaskDiscriminant(SessionClassifier):
                 "No session of any subject has two classes, so the classes cannot be told from "
                 "the differences between subjects and sessions."
             )
-        layout = Layout(len(self.classes_), self.symmetric, self.max_shift)
+        layout = Layout(len(self.classes_), self.symmetric, self.max_shift, self._kernel())
         self._cohort, records = Cohort.fit(members, layout, rng)
         self._temperature = Temperature.fit(
             rehearse(members, layout, rng), self._cohort.frequencies
@@ -230,16 +239,23 @@ class MultitaskDiscriminant(SessionClassifier):
         weights = np.array([person.rules.posterior.shift_weights for person in self._people])
         return weights @ (np.arange(weights.shape[1]) - weights.shape[1] // 2) / 2
 
+    def _kernel(self) -> NDArray:
+        """Matérn correlations between the views, by their distance on the grid."""
+        places = np.indices(np.ravel(self.views).tolist()).reshape(-1, self._n_views).T
+        distances = np.sqrt(3) * cdist(places, places) / max(self.smoothness, 1e-3)
+        return (1 + distances) * np.exp(-distances)
+
     def _check_shape(self) -> None:
-        n_columns, left = divmod(self.n_features_in_, self.n_views)
+        self._n_views = int(np.prod(self.views))
+        n_columns, left = divmod(self.n_features_in_, self._n_views)
         if left:
-            raise InputError(f"{self.n_features_in_} features are not {self.n_views} equal views.")
+            raise InputError(f"{self.n_features_in_} features are not {self._n_views} equal views.")
         side = isqrt(2 * n_columns)
         if self.symmetric and side * (side + 1) != 2 * n_columns:
             raise InputError(f"{n_columns} features are not the triangle of a symmetric matrix.")
 
     def _views(self, X: NDArray) -> NDArray:
-        return self._scaling.apply(X).reshape(len(X), self.n_views, X.shape[1] // self.n_views)
+        return self._scaling.apply(X).reshape(len(X), self._n_views, X.shape[1] // self._n_views)
 
     def _sample(
         self, X: NDArray, codes: NDArray, names: NDArray, known: list[str]

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from bcimtl.models.discriminant.matrices import power
-from bcimtl.models.discriminant.noise import Scatter, gram, pooled
+from bcimtl.models.discriminant.noise import Scatter, cohort_noise, gram
 from bcimtl.models.discriminant.person import Evidence, Inference, Template, Variation
 from bcimtl.models.discriminant.population import Belief, Message, learn_population
 from bcimtl.models.discriminant.sample import Cells, Sample, flat, outlier_weights, weigh
 from bcimtl.models.discriminant.structure import Basis, Sketch, learn_basis
 
 _SESSION_SHARE = 0.5  # of the variance between subjects' centres, between one person's sessions
-RULE_OWN = 1.0
-DENSE0 = 1
 
 
 class Layout(NamedTuple):
@@ -26,6 +24,7 @@ class Layout(NamedTuple):
     n_classes: int
     symmetric: bool
     max_shift: float
+    kernel: NDArray  # (n_views, n_views) how alike the views' effects are expected to be
 
 
 class Member(NamedTuple):
@@ -89,22 +88,14 @@ class Cohort:
         cls, members: Sequence[Member], layout: Layout, rng: np.random.Generator
     ) -> tuple[Self, list[Record]]:
         """The cohort, and the record of each of its subjects."""
-        basis = learn_basis([each.sketch for each in members], layout.symmetric, rng)
+        basis = learn_basis([each.sketch for each in members], layout.symmetric, layout.kernel, rng)
         samples = [each.sample._replace(X=basis.project(each.sample.X)) for each in members]
         designs, n_classes = np.array([each.design for each in members]), layout.n_classes
         middle = np.median([np.median(flat(each.X), axis=0) for each in samples], axis=0)
         cells, residuals, freedoms, typicals = zip(
             *(_summary(each, n_classes, middle, None) for each in samples), strict=True
         )
-        sizes = np.array(freedoms)
-        covariances = [gram(r) / size for r, size in zip(residuals, sizes, strict=True) if size]
-        # Noisy subjects should not decide the shape of everyone's noise.
-        levels = np.array([np.trace(each) / len(each) or 1.0 for each in covariances])
-        noise = np.eye(len(middle))
-        if covariances:
-            shapes = [each / level for each, level in zip(covariances, levels, strict=True)]
-            noise = np.median(levels) * (pooled(shapes, sizes[sizes > 0]) if DENSE0 else noise)
-        root = power(noise, 0.5)
+        root = power(cohort_noise(residuals, freedoms), 0.5)
         whitener = np.linalg.inv(root)
         scatters = [
             Scatter.of(r @ whitener, size) for r, size in zip(residuals, freedoms, strict=True)
@@ -128,19 +119,9 @@ class Cohort:
             ]
         )
         centre = centres.mean(axis=0)
-        between = Scatter.of((centres - centre) @ whitener, len(centres) - 1).covariance(
-            basis.shape
-        )
-        cohort = cls(
-            basis,
-            root,
-            float(np.median(typicals)),
-            centre,
-            root @ between @ root,
-            frequencies,
-            belief,
-            variation,
-        )
+        scatter = Scatter.of((centres - centre) @ whitener, len(centres) - 1)
+        between, typical = root @ scatter.covariance(basis.shape) @ root, float(np.median(typicals))
+        cohort = cls(basis, root, typical, centre, between, frequencies, belief, variation)
         return cohort, list(map(Record, cells, scatters, typicals, messages))
 
     def record(self, sample: Sample, earlier: Record | None = None) -> Record:
@@ -155,20 +136,24 @@ class Cohort:
             return Record(cells, scatter, typical)
         return Record(earlier.cells + cells, earlier.scatter + scatter, typical, earlier.message)
 
-    def template(self, record: Record, design: NDArray) -> Template:
+    def _template(self, record: Record, design: NDArray) -> Template:
         """What the other subjects lead one to expect of this person."""
         own = record.message
-        return (self.belief if own is None else self.belief - own.belief(design)).template(design)
+        return (self.belief if own is None else self.belief - own.belief()).template(design)
 
     def rules(self, record: Record, design: NDArray) -> Rules:
         """The person's posterior effects, and the rule for each of their sessions."""
         noise = self.noise_root @ record.scatter.covariance(self.basis.shape) @ self.noise_root
         evidence = Evidence(record.cells.contrasts(), noise, self.basis.prior)
-        posterior = evidence.infer(self.template(record, design), self.variation)
-        noise = RULE_OWN * noise + (1 - RULE_OWN) * self.noise_root @ self.noise_root
+        template = self._template(record, design)
+        posterior = evidence.infer(template, self.variation)
         measured = _centres(record.cells, posterior.effects, self.frequencies)
         counts = record.cells.counts.sum(axis=1)
-        centre, between = self.centre, self.centre_covariance
+        # If only one class has a response, the centre departs as the effect does.
+        centre, between = (
+            self.centre,
+            self.centre_covariance + gram(posterior.effects - template.mean),
+        )
         rules = []
         for seen, count in zip([*measured, centre], [*counts, 0], strict=True):
             doubt = between

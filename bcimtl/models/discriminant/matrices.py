@@ -4,6 +4,8 @@ pyRiemann has these too, but importing it takes longer than a whole fit.
 """
 
 from collections.abc import Callable
+from functools import cache
+from math import isqrt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +29,21 @@ def mean_diagonal(matrices: NDArray) -> NDArray:
 
 def to_vectors(matrices: NDArray) -> NDArray:
     """(..., n, n) as (..., n·(n + 1)/2), with the same norm."""
-    rows, columns = np.triu_indices(matrices.shape[-1])
-    return matrices[..., rows, columns] * np.where(rows == columns, 1, np.sqrt(2))
+    n = matrices.shape[-1]
+    entries, _, weights = _triangle(n)
+    return matrices.reshape(*matrices.shape[:-2], n * n).take(entries, axis=-1) * weights
 
 
 def to_matrices(vectors: NDArray) -> NDArray:
     """The inverse of `to_vectors`."""
-    n = int(np.sqrt(2 * vectors.shape[-1]))
+    _, places, weights = _triangle(isqrt(2 * vectors.shape[-1]))
+    return (vectors / weights).take(places, axis=-1)
+
+
+@cache
+def _triangle(n: int) -> tuple[NDArray, NDArray, NDArray]:
+    """A vector's entries in the flat matrix, the matrix's places in the vector, and the weights."""
     rows, columns = np.triu_indices(n)
-    index = np.empty((n, n), dtype=np.intp)
-    index[rows, columns] = index[columns, rows] = np.arange(len(rows))
-    return (vectors / np.where(rows == columns, 1, np.sqrt(2)))[..., index]
+    places = np.empty((n, n), dtype=np.intp)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return n * rows + columns, places, np.where(rows == columns, 1, np.sqrt(2))

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 from bcimtl.models.discriminant.matrices import mean_diagonal, power
 
 _LEAST_SHRINKAGE = 1e-3
-_LEAST_OWN = 0.02
-OWN = 0.25
-EXTRA = 1.0
-DENSE = 1
+_LEAST_COHORT = 0.02  # the share of the cohort's noise in a subject's, however many their trials
+_INDEPENDENT = 0.25  # of the trials; neighbours overlap or drift together, and tails are heavy
 
 
 def shrunk(covariance: NDArray, n_samples: float, least: float = _LEAST_SHRINKAGE) -> NDArray:
@@ -33,7 +31,7 @@ def pooled(covariances: Sequence[NDArray], sizes: NDArray) -> NDArray:
     mean = np.average(covariances, axis=0, weights=weights)
     distance = np.sum((mean - mean_diagonal(mean) * np.eye(len(mean))) ** 2)
     error = weights**2 @ [np.sum((each - mean) ** 2) for each in covariances]
-    return shrunk(mean, sizes.sum(), np.clip(EXTRA * error / (distance or 1), _LEAST_SHRINKAGE, 1))
+    return shrunk(mean, sizes.sum(), np.clip(error / (distance or 1), _LEAST_SHRINKAGE, 1))
 
 
 @dataclass(frozen=True)
@@ -60,20 +58,28 @@ class Scatter:
         sample = self.products.astype(float) / self.freedom
         level = mean_diagonal(sample)
         blocks = sample.reshape(*shape, *shape) / level
+        n_trials = _INDEPENDENT * self.freedom
         views = shrunk(
-            np.einsum("apbp->ab", blocks) / n_columns, OWN * self.freedom * n_columns, _LEAST_OWN
+            np.einsum("apbp->ab", blocks) / n_columns, n_trials * n_columns, _LEAST_COHORT
         )
-        columns = shrunk(
-            np.einsum("apaq->pq", blocks) / n_views, OWN * self.freedom * n_views, _LEAST_OWN
-        )
+        columns = shrunk(np.einsum("apaq->pq", blocks) / n_views, n_trials * n_views, _LEAST_COHORT)
         root = np.kron(power(views, 0.5), power(columns, 0.5))
         inverse = np.kron(power(views, -0.5), power(columns, -0.5))
-        estimate = (
-            root @ shrunk(inverse @ sample @ inverse, DENSE * OWN * self.freedom, _LEAST_OWN) @ root
-        )
+        estimate = root @ shrunk(inverse @ sample @ inverse, n_trials, _LEAST_COHORT) @ root
         # The level of a few numbers is itself uncertain; the cohort's counts as ten.
         count = self.freedom * size
         return estimate / mean_diagonal(estimate) * (count * level + 10) / (count + 10)
+
+
+def cohort_noise(residuals: Sequence[NDArray], freedoms: Sequence[int]) -> NDArray:
+    """The covariance of a usual subject, from each one's residuals (n_trials, n_features)."""
+    seen = [(gram(r) / n, n) for r, n in zip(residuals, freedoms, strict=True) if n and r.any()]
+    if not seen:
+        return np.eye(residuals[0].shape[1])
+    covariances, sizes = map(np.array, zip(*seen, strict=True))
+    # Noisy subjects should not decide the shape of everyone's noise.
+    levels = mean_diagonal(covariances)
+    return np.median(levels) * pooled(list(covariances / levels[:, None, None]), sizes)
 
 
 def kronecker_noise(residuals: Sequence[NDArray], sizes: NDArray) -> tuple[NDArray, NDArray]:

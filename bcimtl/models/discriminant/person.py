@@ -11,14 +11,13 @@ from bcimtl.models.discriminant.sample import Contrasts
 
 SPREADS = np.array([0.25, 1.0, 4.0])
 """Multiples of the cohort's own variance that a subject may have."""
-PLUGIN = 1
 
 
 @dataclass(frozen=True)
 class Variation:
     """How subjects depart from the template: by a gain, a shift and a part of their own."""
 
-    own: NDArray  # (n_coordinates,) variances
+    own: float  # the variances, as a multiple of the basis's prior
     gain_variance: float  # around a mean of 1
     shifts: NDArray  # (n_shifts, n_views, n_views), symmetric around the middle one
     shift_weights: NDArray  # (n_shifts,) prior probabilities
@@ -56,8 +55,7 @@ class Evidence:
         axes, sizes, _ = self.contrasts
         shifted = shift(template.mean, variation.shifts)
         expected = axes.T @ shifted @ self.forward  # (n_shifts, n_contrasts, n_coordinates)
-        squares = (self.forward**2).T
-        prior = np.outer(SPREADS, squares @ variation.own) + squares @ template.variance
+        prior = variation.own * SPREADS[:, None] + template.variance @ self.forward**2
         precision = 1 / (prior[:, None] + self.noise / sizes[:, None])  # spreads first
 
         gain_precision = 1 / variation.gain_variance + _inner(precision, expected**2)

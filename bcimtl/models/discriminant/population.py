@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -21,8 +23,8 @@ from bcimtl.models.discriminant.sample import Contrasts
 _N_ROUNDS = 4
 _PRIOR_SUBJECTS = 3  # what the starting values of the variation are worth
 _GAIN_VARIANCE = 0.3
-_COMMON_SHARES = (0.2, 0.8)
-_TRAIT_SHARES = (0.0, 0.1, 0.3, 1.0)
+_COMMON_SHARES = (0.3, 0.8)  # bounds on the common share of the effects' variance
+_TRAIT_SHARES = (0.0, 0.1, 0.3, 1.0, 3.0)  # a trait's effect, as a multiple of the common variance
 _AMPLE = 0.02  # of a trial's noise; a subject who is measured better counts no more for it
 
 
@@ -60,14 +62,15 @@ class Belief:
 class Message:
     """One subject's contribution to a `Belief`, in a form that is small to store."""
 
-    axes: NDArray  # (n_classes, n_contrasts)
+    axes: NDArray  # (n_unknowns, n_contrasts)
     precision: NDArray  # (n_contrasts, n_coordinates)
     pull: NDArray  # (n_contrasts, n_coordinates)
 
-    def belief(self, design: NDArray) -> Belief:
-        """For a subject with this row of the design."""
-        axes = np.kron(design[:, None], self.axes)
-        return Belief((axes * self.precision.T[:, None]) @ axes.T, self.pull.T @ axes.T)
+    def belief(self) -> Belief:
+        """In full."""
+        return Belief(
+            (self.axes * self.precision.T[:, None]) @ self.axes.T, self.pull.T @ self.axes.T
+        )
 
 
 def learn_population(
@@ -85,7 +88,7 @@ def learn_population(
     common, own = _amplitudes(contrasts, variances, prior)
     steps = np.linspace(-2.5, 2.5, len(shifts))
     start = Variation(
-        own * prior,
+        own,
         _GAIN_VARIANCE,
         shifts,
         softmax(-(steps**2) / 2),
@@ -96,24 +99,32 @@ def learn_population(
     evidence = [Evidence(c, noise, prior) for c, noise in zip(contrasts, noises, strict=True)]
     informed = [i for i, each in enumerate(contrasts) if len(each.sizes)]
     variation = start
-    for round_ in range(_N_ROUNDS + 1):
-        messages = [
-            _message(*each, variation)
-            for each in zip(contrasts, variances, posteriors, strict=True)
-        ]
-        beliefs = [m.belief(design) for m, design in zip(messages, designs, strict=True)]
-        belief = _with_prior(sum(beliefs[1:], beliefs[0]), common * prior, designs.shape[1])
-        if round_ == _N_ROUNDS:
-            break
-        for i in informed:
-            posteriors[i] = evidence[i].infer((belief - beliefs[i]).template(designs[i]), variation)
-            # One at a time: two subjects who both move towards each other would trade places.
-            updated = _message(contrasts[i], variances[i], posteriors[i], variation).belief(
-                designs[i]
+
+    def message(subject: int) -> Message:
+        (axes, sizes, values), posterior = contrasts[subject], posteriors[subject]
+        spread = own * (posterior.spread_weights @ SPREADS)
+        precision = 1 / (spread * prior + variances[subject] / sizes[:, None])
+        aligned = np.tensordot(posterior.shift_weights[::-1], shift(values, shifts), 1)
+        pull = posterior.gain * precision * aligned
+        return Message(
+            np.kron(designs[subject, :, None], axes), posterior.gain_square * precision, pull
+        )
+
+    def combined() -> Belief:
+        beliefs = (message(subject).belief() for subject in informed)
+        return _with_prior(reduce(add, beliefs), common * prior, designs.shape[1])
+
+    for _ in range(_N_ROUNDS):
+        belief = combined()
+        # One at a time: two subjects who both move towards each other would trade places.
+        for subject in informed:
+            others = belief - message(subject).belief()
+            posteriors[subject] = evidence[subject].infer(
+                others.template(designs[subject]), variation
             )
-            belief += updated - beliefs[i]
-        variation = _updated(start, [posteriors[i] for i in informed])
-    return belief, variation, messages
+            belief = others + message(subject).belief()
+        variation = _updated(start, [posteriors[subject] for subject in informed])
+    return combined(), variation, [message(subject) for subject in range(len(contrasts))]
 
 
 def _amplitudes(
@@ -139,16 +150,6 @@ def _amplitudes(
     total = (max(excess, 0) + np.sqrt(error)) / size
     share = np.clip(pairs / overlap / total, *_COMMON_SHARES) if overlap > 0 else 0.5
     return share * total, (1 - share) * total
-
-
-def _message(
-    contrasts: Contrasts, variance: NDArray, posterior: Inference, variation: Variation
-) -> Message:
-    axes, sizes, values = contrasts
-    spread = posterior.spread_weights @ SPREADS
-    precision = 1 / (spread * variation.own + variance / sizes[:, None])
-    aligned = np.tensordot(posterior.shift_weights[::-1], shift(values, variation.shifts), 1)
-    return Message(axes, posterior.gain_square * precision, posterior.gain * precision * aligned)
 
 
 def _with_prior(evidence: Belief, variances: NDArray, n_columns: int) -> Belief:

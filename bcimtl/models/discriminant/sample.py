@@ -93,8 +93,5 @@ def weigh(sample: Sample, centre: NDArray, usual: float | None) -> tuple[NDArray
 
 def outlier_weights(squares: NDArray, typical: float, n_features: int) -> NDArray:
     """1 within three SDs of Gaussian noise, and then falling as under a Student-t."""
-    limit = typical * (1 + LIM * np.sqrt(2 / n_features))
+    limit = typical * (1 + 3 * np.sqrt(2 / n_features))
     return limit / np.maximum(squares, limit)
-
-
-LIM = 3

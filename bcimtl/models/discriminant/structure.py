@@ -12,17 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from bcimtl.models.discriminant.matrices import power, to_matrices, to_vectors
+from bcimtl.models.discriminant.matrices import (
+    mean_diagonal,
+    of_eigenvalues,
+    power,
+    to_matrices,
+    to_vectors,
+)
 from bcimtl.models.discriminant.noise import gram, kronecker_noise
 from bcimtl.models.discriminant.sample import Cells, Sample, flat, weigh
 
-MAX_COORDINATES = 256
+_MOST_COORDINATES = 256
 _N_RESIDUALS = 48
 _N_NUMBERS = 100_000  # a sketch holds that many residuals or numbers, whichever is more
 _N_NULLS = 4
 _N_ROUNDS = 2
-FLOOR = 0.7
-EDGE = 2
+_PRIOR_SUBJECTS = 2  # what the smooth shape is worth, beside the subjects' own moment
 
 
 class Sketch(NamedTuple):
@@ -77,7 +82,9 @@ def sketch(sample: Sample, n_classes: int, rng: np.random.Generator) -> Sketch:
     return Sketch(effects / level, float(np.sum(1 / sizes)), scaled, freedom)
 
 
-def learn_basis(sketches: Sequence[Sketch], symmetric: bool, rng: np.random.Generator) -> Basis:
+def learn_basis(
+    sketches: Sequence[Sketch], symmetric: bool, kernel: NDArray, rng: np.random.Generator
+) -> Basis:
     """The strongest coordinates. With `symmetric`, a view is a triangle as from `to_vectors`."""
     sizes = np.array([min(each.freedom, len(each.residuals)) for each in sketches])
     view_noise, column_noise = kronecker_noise([each.residuals for each in sketches], sizes)
@@ -87,9 +94,8 @@ def learn_basis(sketches: Sequence[Sketch], symmetric: bool, rng: np.random.Gene
 
     column_prior, columns = np.ones(len(column_noise)), column_whitener
     for _ in range(_N_ROUNDS if len(view_noise) > 1 else 1):
-        between = moments.estimate(
-            view_whitener, columns * np.sqrt(column_prior), np.matrix_transpose
-        )
+        across = columns * np.sqrt(column_prior)
+        between = moments.estimate(view_whitener, across, np.matrix_transpose, kernel)
         view_prior, views = eigh(view_root @ between @ view_root, view_noise)
         across = (views * np.sqrt(view_prior)).T
         if symmetric:
@@ -98,9 +104,8 @@ def learn_basis(sketches: Sequence[Sketch], symmetric: bool, rng: np.random.Gene
             sources = moments.estimate(across, None, to_matrices)
             prior = to_vectors(sources @ to_matrices(np.eye(len(column_noise))) @ sources)
         else:
-            prior = (
-                column_root @ moments.estimate(across, column_whitener, np.asarray) @ column_root
-            )
+            between = moments.estimate(across, column_whitener, np.asarray)
+            prior = column_root @ between @ column_root
         column_prior, columns = eigh(prior, column_noise)
 
     n_views, n_columns = _best_block(view_prior[::-1], column_prior[::-1])
@@ -133,6 +138,7 @@ class _Moments:
             signs = rng.choice([-1, 1], (n_classes - 1, len(each.residuals)))
             return np.sqrt(each.error / (n_classes - 1)) * np.tensordot(signs, each.residuals, 1)
 
+        self.n_subjects = len(sketches)
         self.effects = stack([each.effects for each in sketches])
         self.nulls = [stack([null(each) for each in sketches]) for _ in range(_N_NULLS)]
         shares = np.sqrt((weights + weights**2) * errors)
@@ -141,11 +147,15 @@ class _Moments:
         )
 
     def estimate(
-        self, left: NDArray, right: NDArray | None, arrange: Callable[[NDArray], NDArray]
+        self,
+        left: NDArray,
+        right: NDArray | None,
+        arrange: Callable[[NDArray], NDArray],
+        kernel: NDArray | None = None,
     ) -> NDArray:
         """The moment along the last axis of `arrange(left @ effect @ right)`, up to a factor.
 
-        Eigenvalues that chance could explain are levelled, and the others lose chance's share.
+        What chance could explain is replaced by the shape of the `kernel`, by default white.
         """
 
         def moment(terms: NDArray) -> NDArray:
@@ -155,16 +165,20 @@ class _Moments:
         values, vectors = np.linalg.eigh(moment(self.effects) - noise)
         errors = [np.sum((moment(null) - noise) ** 2) for null in self.nulls]
         chance = np.sqrt(np.mean(errors) / len(noise))
-        values = (
-            np.sqrt((values.clip(min=0) ** 2 - (EDGE * chance) ** 2).clip(min=0)) + FLOOR * chance
-        )
-        values = (values / (values[-1] or 1)).clip(min=1e-6) if values[-1] else np.ones_like(values)
-        return (vectors * values) @ vectors.T
+        # Noise alone gives eigenvalues up to twice `chance`; this is the best guess beyond that.
+        values = np.sqrt((values.clip(min=0) ** 2 - 4 * chance**2).clip(min=0))
+        # No effect can lie where the features never vary.
+        level = mean_diagonal(noise) or 1
+        root = of_eigenvalues(noise / level, lambda variances: variances.clip(1e-9, 1) ** 0.5)
+        usual = root @ root if kernel is None else root @ kernel @ root
+        doubt = chance + _PRIOR_SUBJECTS * values.mean() / self.n_subjects
+        estimate = (vectors * values) @ vectors.T + (doubt or 1) * usual / mean_diagonal(usual)
+        return estimate / mean_diagonal(estimate) + 1e-6 * np.eye(len(noise))
 
 
 def _best_block(view_prior: NDArray, column_prior: NDArray) -> tuple[int, int]:
     """How many of the falling variances to keep on each axis, for the most prior mass."""
-    n_views = np.arange(1, min(len(view_prior), MAX_COORDINATES) + 1)
-    n_columns = np.minimum(MAX_COORDINATES // n_views, len(column_prior))
+    n_views = np.arange(1, min(len(view_prior), _MOST_COORDINATES) + 1)
+    n_columns = np.minimum(_MOST_COORDINATES // n_views, len(column_prior))
     best = np.argmax(np.cumsum(view_prior)[n_views - 1] * np.cumsum(column_prior)[n_columns - 1])
     return int(n_views[best]), int(n_columns[best])

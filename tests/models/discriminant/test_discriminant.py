@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from pyriemann.geometry.tangentspace import upper
+from scipy.special import expit
+from scipy.stats import multivariate_normal
+from sklearn.covariance import oas
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from bcimtl import InputError, MultitaskDiscriminant
+from bcimtl.models.discriminant.matrices import to_matrices, to_vectors
+from bcimtl.models.discriminant.noise import shrunk
+from bcimtl.models.discriminant.person import SPREADS, Evidence, Template, Variation
+from bcimtl.models.discriminant.sample import Cells, Sample
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+@parametrize_with_checks([MultitaskDiscriminant()])
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+@given(seeds, st.integers(1, 6))
+def test_triangles_are_pyriemann_s(seed, n):
+    root = np.random.default_rng(seed).standard_normal((2, n, n))
+    matrices = root + root.mT
+    assert_allclose(to_vectors(matrices), upper(matrices))
+    assert_allclose(to_matrices(to_vectors(matrices)), matrices)
+
+
+@given(seeds, st.integers(3, 40))
+def test_shrinkage_is_scikit_learn_s(seed, n_samples):
+    X = np.random.default_rng(seed).standard_normal((n_samples, 4)) * [1, 1, 2, 5]
+    assert_allclose(shrunk(X.T @ X / n_samples, n_samples), oas(X, assume_centered=True)[0])
+
+
+@given(seeds, st.integers(2, 9))
+def test_a_person_s_posterior_equals_the_joint_gaussian_s(seed, n_trials):
+    """Three classes in two sessions, against one big normal with very wide centres."""
+    rng = np.random.default_rng(seed)
+    codes, sessions = rng.integers(0, 3, n_trials), rng.integers(0, 2, n_trials)
+    X, root = rng.standard_normal((n_trials, 2)), rng.standard_normal((2, 2))
+    noise, own = root @ root.T + 0.3 * np.eye(2), rng.uniform(0.2, 2, 2)
+    centring = np.eye(3) - 1 / 3
+    mean = centring @ rng.standard_normal((3, 2))
+    shifts, chances = np.array([np.eye(2), np.eye(2)[::-1]]), np.array([0.7, 0.3])
+    variation = Variation(1.0, 0.4, shifts, chances, np.array([0.2, 0.5, 0.3]))
+    cells = Cells.of(Sample(X[:, None], codes, sessions), np.ones(n_trials), 3)
+    found = Evidence(cells.contrasts(), noise, own).infer(Template(mean, 0.5 * own), variation)
+
+    reader = np.kron(np.eye(3)[codes], np.eye(2))
+    rest = np.kron(np.eye(n_trials), noise) + 1e6 * np.kron(
+        sessions[:, None] == sessions, np.eye(2)
+    )
+    logs, means = [], []
+    for spread, spread_chance in zip(SPREADS, variation.spread_weights, strict=True):
+        for shift, chance in zip(shifts, chances, strict=True):
+            centre = (mean @ shift.T).ravel()
+            prior = np.kron(centring, np.diag((spread + 0.5) * own)) + 0.4 * np.outer(
+                centre, centre
+            )
+            total = reader @ prior @ reader.T + rest
+            density = multivariate_normal(reader @ centre, total).logpdf(X.ravel())
+            logs.append(density + np.log(spread_chance * chance))
+            means.append(
+                centre + prior @ reader.T @ np.linalg.solve(total, X.ravel() - reader @ centre)
+            )
+    expected = np.average(means, axis=0, weights=np.exp(logs - np.max(logs)))
+    assert_allclose(found.effects.ravel(), expected, atol=1e-3)
+
+
+def planted(seed, n_subjects, n_trials, share=0.5):
+    """The effect lies in view 1 of 6 and column 0 of 10, with a gain for each subject."""
+    rng = np.random.default_rng(seed)
+    subjects = np.repeat(np.arange(n_subjects), n_trials)
+    y = rng.random(len(subjects)) < share
+    gains = rng.uniform(0.3, 1.7, n_subjects)
+    X = rng.standard_normal((len(y), 6, 10))
+    X[:, 1, 0] += gains[subjects] * (2 * y - 1)
+    truth = expit(2 * gains[subjects] * X[:, 1, 0] + np.log(share / (1 - share)))
+    X += rng.standard_normal((n_subjects, 6, 10))[subjects]
+    return X.reshape(len(y), -1), y, subjects, gains, truth
+
+
+def test_the_planted_effect_and_gains_are_recovered():
+    X, y, subjects, gains, _ = planted(0, 12, 80)
+    model = MultitaskDiscriminant(6).fit(X, y, subjects)
+    assert_allclose(model.common_effects_[1], gains.mean() * np.eye(60)[10], atol=0.15)
+    assert_allclose(model.effects_[:, 1, 10], gains, atol=0.3)
+    assert np.corrcoef(model.gains_, gains)[0, 1] > 0.8
+
+
+@pytest.mark.parametrize("share", [0.5, 0.125])
+def test_probabilities_approach_the_true_ones(share):
+    X, y, subjects, _, truth = planted(1, 14, 320, share)
+    model = MultitaskDiscriminant(6).fit(X[subjects < 8], y[subjects < 8], subjects[subjects < 8])
+    errors = []
+    for subject in range(8, 14):
+        calibration, test = np.split(np.flatnonzero(subjects == subject), [80])
+        found = model.adapt(X[calibration], y[calibration]).predict_proba(X[test])[:, 1]
+        errors.append(found - truth[test])
+    assert np.abs(errors).mean() < 0.07
+    assert abs(np.mean(errors)) < 0.02
+
+
+def test_adapting_in_steps_equals_adapting_once():
+    X, y, subjects, *_ = planted(2, 4, 30)
+    model = MultitaskDiscriminant((2, 3), smoothness=1).fit(X[:90], y[:90], subjects[:90])
+    stepwise = model.adapt(X[90:91], y[90:91]).adapt().adapt(X[91:110], y[91:110])
+    assert_allclose(
+        stepwise.predict_proba(X[110:]), model.adapt(X[90:110], y[90:110]).predict_proba(X[110:])
+    )
+    with pytest.raises(InputError, match="pass subjects="):
+        model.predict(X)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"views": 7}, "60 features are not 7 equal views"),
+        ({"views": 5, "symmetric": True}, "12 features are not the triangle"),
+        ({"views": 0.5}, "views must be"),
+        ({"views": 6, "max_shift": 6}, "max_shift must be"),
+    ],
+)
+def test_a_wrong_layout_is_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        MultitaskDiscriminant(**settings).fit(*planted(0, 1, 10)[:2])
