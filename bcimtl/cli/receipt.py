@@ -13,6 +13,7 @@ from pathlib import Path
 from bcimtl.evaluation.software import code_digest, file_digest, versions
 
 _RECEIPT = Path(".bcimtl", "receipt.json")
+_OUTPUTS = ("results.csv", "predictions.csv", "report.html", "tables", "figures")
 _ENVIRONMENT = ("HOME", "USERPROFILE", "MNE_DATA", "MNE_DATASETS_EEGBCI_PATH")
 
 Places = Sequence[tuple[Path, int]]
@@ -66,8 +67,8 @@ def _survey(places: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int, int, 
             continue
         yield name, 0, 0, 0
         inside = sorted(path.iterdir()) if depth else []
-        # The outputs of studies often lie among their data.
-        wanted = [e for e in inside if e.name[0] != "." and not (e / _RECEIPT.parent).exists()]
+        outputs = _OUTPUTS if (path / _RECEIPT.parent).exists() else ()  # often among the data
+        wanted = [entry for entry in inside if entry.name[0] != "." and entry.name not in outputs]
         yield from _survey((str(entry), depth - 1) for entry in wanted)
 
 

@@ -187,8 +187,9 @@ def _mapped_events(
 
 def _speller_ids(extras: Sequence[Mapping[str, Any]], mapped: list[bool]) -> dict[str, NDArray]:
     own = list(compress(extras, mapped))
+    if not any(each.keys() >= set(SPELLER_COLUMNS) for each in own):
+        return {}
     return {
         DETAILS[name]: np.array([each.get(name) for each in own], dtype=object)
         for name in SPELLER_COLUMNS
-        if any("selection" in each for each in own) and any(name in each for each in own)
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import mne
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bcimtl.data.formats.native import through_mne
@@ -70,15 +71,13 @@ def read_event_file(
 
 
 def _speller_ids(table: Table) -> list[dict[str, str]] | None:
-    if not table.find("selection"):
+    if not all(map(table.find, SPELLER_COLUMNS)):
         return None
-    rows: list[dict[str, str]] = [{} for _ in table.cells.index]
-    for name in SPELLER_COLUMNS:
-        if column := table.find(name):
-            for row, cell in zip(rows, table.text(column), strict=True):
-                if cell not in ("", "n/a"):
-                    row[name] = id_key(cell)
-    return rows
+    ids = pd.DataFrame({name: table.text(table.need(name)) for name in SPELLER_COLUMNS})
+    return [
+        {name: id_key(cell) for name, cell in row.items() if cell not in ("", "n/a")}
+        for row in ids.to_dict("records")
+    ]
 
 
 def _from_table(table: Table, sfreq: float) -> tuple[NDArray, NDArray, list[str]]:

@@ -105,7 +105,8 @@ class FeatureTable:
         run = table.need(roles.run) if roles.run else table.find("run")
         session = table.need(roles.session) if roles.session else table.find("session")
         splits = [table.need(name) for name in roles.splits]
-        speller = {name: table.find(name) for name in SPELLER_COLUMNS if table.find("selection")}
+        is_speller = all(map(table.find, SPELLER_COLUMNS))
+        speller = {name: table.need(name) for name in SPELLER_COLUMNS if is_speller}
         taken = [subject, target, run, session, *splits, *speller.values()]
         taken += map(table.need, roles.ignore)
         names, notes = _feature_columns(table, roles, taken)
@@ -118,8 +119,7 @@ class FeatureTable:
         with problems.gather():
             trials = _describe_rows(table, task, subject, target, run, session)
             for name, column in speller.items():
-                if column:
-                    trials[name] = _one_spelling(table.text(column, required=True)).to_numpy()
+                trials[name] = _one_spelling(table.text(column, required=True)).to_numpy()
         problems.raise_any()
         X = np.column_stack(features)
         if n_missing := int(np.isnan(X).sum()):

@@ -11,7 +11,7 @@ from bcimtl.data.artefacts import unused_artefact_channels
 from bcimtl.data.channels import pick_channels
 from bcimtl.data.epoching import filter_reach
 from bcimtl.data.recording import StoredEpochs
-from bcimtl.data.trials import DETAILS, Signals, Trials, trial_table
+from bcimtl.data.trials import DETAILS, SPELLER_COLUMNS, Signals, Trials, trial_table
 
 
 def signals_of(epochs: mne.BaseEpochs, channels: Sequence[str] | None = None) -> Signals:
@@ -58,5 +58,7 @@ def as_stored(epochs: mne.BaseEpochs) -> StoredEpochs:
     names = {code: event for event, code in epochs.event_id.items()}
     events = [names[code] for code in epochs.events[:, 2]]
     metadata = {} if epochs.metadata is None else epochs.metadata
-    details = {key: metadata[name].tolist() for name, key in DETAILS.items() if name in metadata}
+    unwanted = () if all(name in metadata for name in SPELLER_COLUMNS) else SPELLER_COLUMNS
+    columns = [name for name in DETAILS if name in metadata and name not in unwanted]
+    details = {DETAILS[name]: metadata[name].tolist() for name in columns}
     return StoredEpochs(data, epochs.info, epochs.tmin, events, onsets, reach, details)

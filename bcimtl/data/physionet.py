@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from mne import get_config
 from mne.datasets import eegbci
 
 from bcimtl.data.cohort import Cohort
@@ -50,21 +51,32 @@ def load_physionet(
 
     def recordings(subject: int) -> Iterator[Recording]:
         for run in sorted(runs):
-            try:
-                (file,) = eegbci.load_data(
-                    subject, run, path=path, update_path=False, verbose="error"
-                )
-            except (OSError, ValueError) as error:  # no connection, folder or matching checksum
-                raise InputError(
-                    f"Run {run} is not in MNE's data folder (MNE_DATASETS_EEGBCI_PATH) and could "
-                    f"not be downloaded: {error}"
-                ) from error
+            file = physionet_folder(path) / f"S{subject:03}" / f"S{subject:03}R{run:02}.edf"
+            if not file.is_file():  # MNE takes longer to find a file than to read it
+                file = _download(subject, run, path)
             read = partial(read_native, file)
             yield Recording(read, file.name, _EVENTS[run], run=str(run), path=file)
 
     notes = ["PhysioNet's subject 89 is reported to be mislabelled."] if 89 in subjects else []
     loaders = {s: RecordingLoader(partial(recordings, s), epoching, on_disk=True) for s in subjects}
     return Cohort(loaders, notes=notes)
+
+
+def physionet_folder(path: Path | None = None) -> Path:
+    """Where MNE keeps the subjects' folders, under `path` or else under its data folder."""
+    home = path or get_config("MNE_DATASETS_EEGBCI_PATH") or get_config("MNE_DATA", "~/mne_data")
+    return Path(home, "MNE-eegbci-data", "files", "eegmmidb", "1.0.0").expanduser()
+
+
+def _download(subject: int, run: int, path: Path | None) -> Path:
+    try:
+        (file,) = eegbci.load_data(subject, run, path=path, update_path=False, verbose="error")
+    except (OSError, ValueError) as error:  # no connection, folder or matching checksum
+        raise InputError(
+            f"Run {run} is not in MNE's data folder (MNE_DATASETS_EEGBCI_PATH) and could not be "
+            f"downloaded: {error}"
+        ) from error
+    return file
 
 
 def _check_numbers(name: str, numbers: Sequence[int], first: int, last: int) -> None:

@@ -16,6 +16,7 @@ from bcimtl.errors import InputError, listing
 DETAILS = {"run": "runs", "session": "sessions", "selection": "selections", "stimulus": "stimuli"}
 """What a file's columns may say of each trial, and the keywords of `trial_table` for them."""
 SPELLER_COLUMNS = ("selection", "stimulus")
+"""Only together do they mark a speller: either name alone may mean anything."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,13 @@
 """Fitting batches in parallel, with results that do not depend on the number of workers."""
 
 import hashlib
+import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Lock
+from threading import Lock, Thread
 from typing import Any
 
 from joblib import Parallel, cpu_count, delayed
@@ -61,6 +63,7 @@ def fit_batches(batches: Sequence[Batch], n_jobs: int | None) -> Finished:
         batch_size=1,
         max_nbytes=None,  # memory maps are read-only, which Torch does not support
         return_as="generator_unordered",
+        initializer=_end_with_parent,
     )
     try:
         yield from workers(delayed(fit_batch)(i, batches[i]) for i in longest_first(batches))
@@ -77,6 +80,18 @@ def fit_batch(index: int, batch: Batch) -> tuple[int, list[FoldPrediction]]:
         if batch.source is None:
             return index, predict_folds(batch.model, batch.folds)
         return index, predict_newcomers(batch.model, batch.source, batch.folds)
+
+
+def _end_with_parent() -> None:
+    """Have a worker stop once its study is killed, and not compute on for nobody."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    parent = os.getppid()
+    Thread(target=watch, daemon=True).start()
 
 
 @contextmanager

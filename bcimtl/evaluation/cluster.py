@@ -16,6 +16,7 @@ def connected(address: str) -> Iterator[Any]:
     """A client of the scheduler at this address."""
     distributed = import_extra("distributed", "dask")
     try:
+        distributed.comm.resolve_address(address)  # a client hangs on a malformed one
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"There is no Dask scheduler at {address}: {error}") from None

@@ -66,7 +66,7 @@ def shuffle_finding(scores: pd.DataFrame, metric: Metric) -> Finding:
     is_high = score > margin if metric is WITHIN else _p_above_chance(scores, metric) < _BY_LUCK
     said = f"With labels shuffled, a linear model scores {metric.text(score)}"
     if not is_high:
-        return Finding(title, f"{said}, no better than chance.", "", score, margin)
+        return Finding(title, f"{said}, not clearly above chance.", "", score, margin)
     text = f"{said}, above chance. Test trials may be leaking into training."
     return Finding(title, text, "shuffled labels score above chance", score, margin)
 
@@ -90,7 +90,7 @@ def artefact_findings(
             f"{metric.text(score)}{who}"
         )
         against = f"against {metric.text(best)} for the best model"
-        doubt, text = "", f"The {said}, no better than chance."
+        doubt, text = "", f"The {said}, not clearly above chance."
         if _p_above_chance(own, metric) < _INFORMATIVE:
             text = f"The {said}: above chance, but well short of the models, {against}."
             if score - chance >= _MOST_OF_THE_GAIN * (best - chance):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
@@ -27,8 +28,8 @@ def predict_newcomers(model: Any, source: Fold, folds: Sequence[Fold]) -> list[F
     """Fit the source once; then adapt it to each tested subject's training trials of each fold."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # each prediction says so itself
-        fitted = fit(model, source)
-        return [_predict_each(fitted, fold) for fold in folds]
+        fitted, traits = fit(model, source), _traits_of_newcomers(source)
+        return [_predict_each(fitted, fold, traits) for fold in folds]
 
 
 def fit(model: Any, fold: Any) -> Any:
@@ -39,16 +40,22 @@ def fit(model: Any, fold: Any) -> Any:
     return seeded.fit(np.asarray(fold.X), fold.y, subjects=fold.subjects, **sessions, **traits)
 
 
-def _predict_each(fitted: Any, fold: Any) -> FoldPrediction:
+def _traits_of_newcomers(source: Fold) -> dict[str, pd.DataFrame]:
+    """Everyone's covariates and groups. Of a group without sources, a model can know nothing."""
+    traits = {} if source.covariates is None else {"covariates": source.covariates}
+    if (groups := source.subject_groups) is not None:
+        known = groups.loc[np.unique(source.subjects)].to_dict("list")
+        traits["subject_groups"] = groups.astype(object).where(groups.isin(known))
+    return traits
+
+
+def _predict_each(fitted: Any, fold: Any, traits: dict[str, pd.DataFrame]) -> FoldPrediction:
     parts, tested = [], []
     for subject in np.unique(fold.subjects_test):
-        own, given = fold.subjects == subject, {}
-        if own.any():
-            given = {"X": np.asarray(fold.X[own]), "y": fold.y[own]}
+        given: dict[str, Any] = {name: table.loc[[subject]] for name, table in traits.items()}
+        if (own := fold.subjects == subject).any():
+            given |= {"X": np.asarray(fold.X[own]), "y": fold.y[own]}
             given |= {"sessions": fold.sessions[own]} if _takes_sessions(fitted) else {}
-        for name in "subject_groups", "covariates":
-            if (table := getattr(fold, name)) is not None:
-                given[name] = table.loc[[subject]]
         tested.append(np.flatnonzero(fold.subjects_test == subject))
         parts.append(_predict(fitted.adapt(**given), fold, tested[-1]))
     order = np.argsort(np.concatenate(tested))

@@ -92,7 +92,7 @@ def _jobs(contender: Contender, protocol: Protocol) -> list[Job]:
         jobs = []
         for size, splits in by_size.items():
             if protocol.across_subjects:
-                splits = [replace(split, given=None) for split in splits if size != 0]
+                splits = [replace(s, given=None) for s in splits if _has_a_lesson(contender, s)]
             seeds = [derive_seed(seed, name, size, split.number) for split in splits]
             jobs += [Job(contender, [(size, s) for s in splits], seeds)] if splits else []
         return jobs
@@ -108,17 +108,26 @@ def _jobs(contender: Contender, protocol: Protocol) -> list[Job]:
     ]
 
 
+def _has_a_lesson(contender: Contender, split: Split) -> bool:
+    return contender.plan.trials["label"][split.train].nunique() > 1
+
+
 def _guesses(contender: Contender, maker: FoldMaker, protocol: Protocol) -> Outcomes:
-    """A model that learns alone has nothing to learn from at size 0."""
+    """Where a newcomer gives no trials, or only alike ones, a model that learns alone guesses."""
+    outcomes: Outcomes = {}
     if not (protocol.across_subjects and contender.learns_alone):
-        return {}
-    labels, outcomes = targets_of(contender.plan.trials), {}
-    for split in contender.plan.splits.get(0, ()):
-        n_rows, known = split.test.sum() * maker.reduced.n_windows, labels[split.given]
-        classes = None if labels.dtype.kind == "f" else np.unique(known)
-        values = guess(known if classes is None else known[:0], classes, n_rows)
-        outcomes[0, split.number] = FoldPrediction(values, np.ones(n_rows, dtype=bool), classes)
-    return outcomes  # type: ignore[return-value]
+        return outcomes
+    labels = targets_of(contender.plan.trials)
+    for size, splits in contender.plan.splits.items():
+        for split in (split for split in splits if not _has_a_lesson(contender, split)):
+            n_rows, own = split.test.sum() * maker.reduced.n_windows, labels[split.train][:1]
+            classes = None if labels.dtype.kind == "f" else np.unique(labels[split.trained])
+            known = labels[split.given] if classes is None and size == 0 else own
+            converged = np.ones(n_rows, dtype=bool)
+            outcomes[size, split.number] = FoldPrediction(
+                guess(known, classes, n_rows), converged, classes
+            )
+    return outcomes
 
 
 def _key(job: Job, maker: FoldMaker) -> str:

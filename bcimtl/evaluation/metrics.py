@@ -25,7 +25,7 @@ class Metric:
 
     def number(self, value: float, sign: str = "") -> str:
         """A value in the unit of the title."""
-        return "undefined" if np.isnan(value) else f"{self.scale * value:{sign}.{self.digits}f}"
+        return "undefined" if np.isnan(value) else f"{self.scale * value:{sign}z.{self.digits}f}"
 
     def text(self, value: float) -> str:
         """A value in a sentence, such as `63.1% accuracy`."""

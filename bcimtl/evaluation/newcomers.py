@@ -12,7 +12,7 @@ from bcimtl.errors import InputError, listing, suggest, within
 from bcimtl.evaluation.protocol import Protocol
 from bcimtl.evaluation.splits import Split, make_splits
 
-_DEFAULT_FOLDS = 6
+SUBJECT_FOLDS = 6
 
 Cohorts = list[tuple[list[str], list[str]]]
 """Pairs of source and target subjects."""
@@ -30,7 +30,7 @@ def source_and_target_cohorts(data: Cohort | FeatureTable, protocol: Protocol) -
             raise InputError(f"Subject {listing(both)} cannot be both a source and a target.")
         cohorts = [(sources or [s for s in everyone if s not in targets], targets)]
     else:
-        n_folds = min(protocol.subject_folds or _DEFAULT_FOLDS, len(everyone))
+        n_folds = min(protocol.subject_folds or SUBJECT_FOLDS, len(everyone))
         folds = [everyone[start::n_folds] for start in range(n_folds)]
         if protocol.protocol == "leave-groups-out":
             folds = _groups(data, protocol.group)

@@ -26,7 +26,7 @@ class Patterns:
 
     common: pd.DataFrame  # class, channel, value
     own: pd.DataFrame  # subject, class, channel, value: each departure from the common part
-    meaning: str
+    meaning: str  # what the values are, as a sentence
 
 
 def effects(view: View, maker: FoldMaker, labels: NDArray, cache: Cache) -> NDArray:
@@ -81,7 +81,7 @@ def feature_patterns(
     return Patterns(
         common.reset_index().set_axis(_COLUMNS[1:], axis=1),
         own.reset_index().set_axis(_COLUMNS, axis=1),
-        f"{what}, in standard deviations of single trials",
+        f"How each class differs from the mean of the classes in {what}, in SDs of single trials.",
     )
 
 
@@ -97,8 +97,14 @@ def decoder_patterns(decoder: Contender, maker: FoldMaker, seed: int, cache: Cac
         entry = {"json": np.array(json.dumps(columns).encode())}
         cache.put(key, entry)
     table = pd.DataFrame(json.loads(entry["json"].item()))
+    paradigm = decoder.model.check_settings().paradigm
+    what = "how each class differs from the mean of the classes, "
+    what += "in units of the EEG's usual amplitude" if paradigm == "erp" else "in dB"
+    if paradigm == "ssvep":  # all classes have the same
+        table = table[table["class"] == table["class"][0]].assign(**{"class": "flicker"})
+        what = "the response's power over the background's, in dB"
     common, own = (table[table["part"] == part] for part in ("common", "own"))
-    meaning = f"the forward patterns of “{decoder.name}”"
+    meaning = f"The forward patterns of “{decoder.name}”: {what}."
     return Patterns(common[_COLUMNS[1:]], own[_COLUMNS], meaning)
 
 

@@ -129,7 +129,16 @@ def _design_notes(trials: pd.DataFrame, folds: list[Split], protocol: Protocol) 
         notes.append(f"Subject {listing(helpers)} has no trials to test, and only trains.")
     if idle := [s for s in subjects.unique() if s not in trained | tested]:
         notes.append(f"Subject {listing(idle)} neither trains nor is tested.")
-    if protocol.n_per_class and set(protocol.sizes) - {0, "all"} and takes_prefix(trials):
+    if trials["label"].dtype != float:
+        n_classes = (
+            trials[np.any([s.test for s in folds], axis=0)].groupby("subject")["label"].nunique()
+        )
+        lacking = n_classes < trials.groupby("subject")["label"].nunique()[n_classes.index]
+        if lacking.any():
+            notes.append(
+                f"The test trials of subject {listing(n_classes.index[lacking])} lack a class."
+            )
+    if protocol.n_per_class and set(protocol.sizes) - {0, "all"} and takes_prefix(trials, protocol):
         unit = "whole selections" if "selection" in trials else "every trial"
         notes.append(
             f"To keep the classes' ratio, a size n takes {unit} up to the nth trial of the "

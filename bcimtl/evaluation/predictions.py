@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bcimtl.evaluation.jobs import Contender, Outcomes
 from bcimtl.evaluation.protocol import Protocol
@@ -22,11 +23,11 @@ def prediction_table(
     """Rows by subject, model, size and trial. `classes` is None for regression."""
     tables = []
     for contender, own in zip(contenders, outcomes, strict=True):
-        trials = contender.plan.trials
+        trials, alone = contender.plan.trials, contender.learns_alone
         described = trials[[name for name in _DESCRIBED if name in trials]]
         for size, splits in contender.plan.splits.items():
             table = pd.concat(
-                _fold_rows(described, split, own[size, split.number], classes, protocol)
+                _fold_rows(described, split, own[size, split.number], classes, protocol, alone)
                 for split in splits
             )
             table.insert(1, "model", contender.name)
@@ -44,6 +45,7 @@ def _fold_rows(
     outcome: FoldPrediction,
     classes: Sequence[str] | None,
     protocol: Protocol,
+    learns_alone: bool,
 ) -> pd.DataFrame:
     """Indexed by their trial's place in the cohort."""
     table, converged = described[split.test].copy(), outcome.converged
@@ -54,6 +56,8 @@ def _fold_rows(
     learned = pd.DataFrame(outcome.values.astype(float), columns=outcome.classes)
     probabilities = learned.reindex(columns=classes, fill_value=0.0).to_numpy()
     n_windows = len(probabilities) // len(table)
+    if learns_alone:
+        probabilities = _with_unmet_classes(probabilities, described, split, classes, n_windows)
     if protocol.score_by == "window":
         windows = np.tile(np.arange(n_windows) + 1, len(table))
         table = table.loc[table.index.repeat(n_windows)]
@@ -64,3 +68,26 @@ def _fold_rows(
     table["predicted"] = np.array(classes)[probabilities.argmax(axis=1)]
     table[[f"p_{label}" for label in classes]] = probabilities
     return table.assign(converged=converged)
+
+
+def _with_unmet_classes(
+    probabilities: NDArray,
+    trials: pd.DataFrame,
+    split: Split,
+    classes: Sequence[str],
+    n_windows: int,
+) -> NDArray:
+    """A class that a model never met gets Laplace's 1 / (n + n_classes), and not 0.
+
+    Otherwise the first few trials would give a model that learns alone a log loss of 36, and
+    hand its rivals a gain that means nothing.
+    """
+    if probabilities.all():
+        return probabilities
+    own = trials[split.trained].groupby(["subject", "label"]).size().unstack(fill_value=0)
+    tested = trials["subject"][split.test].repeat(n_windows)
+    counts = own.reindex(index=tested, columns=classes, fill_value=0).to_numpy()
+    shares = ((counts == 0) & (probabilities == 0)) / (
+        counts.sum(axis=1, keepdims=True) + len(classes)
+    )
+    return probabilities * (1 - shares.sum(axis=1, keepdims=True)) + shares

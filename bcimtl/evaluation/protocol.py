@@ -44,6 +44,7 @@ class Protocol(Settings):
     n_per_class: tuple[Size, ...] | None = None  # a subject's own training trials
     n_train: tuple[Size, ...] | None = None  # the same, but of all classes together
     n_selections: tuple[Size, ...] | None = None  # the same, in a speller's whole selections
+    prefix: bool | None = None  # n_per_class takes the trials in between too; default: if rare
     # Default: runs, or blocks for a feature table that names no runs.
     split_by: Annotated[Literal["run", "block", "random", "fixed"] | None, AnyCase] = None
     folds: int | None = Field(default=None, ge=2, le=1000)  # default: one a run, or five blocks

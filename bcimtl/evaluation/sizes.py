@@ -12,13 +12,17 @@ from bcimtl.evaluation.splits import Mask, Split, selection_ids
 _RARE = 2.0  # times less frequent than the commonest class, as are the targets among P300 stimuli
 
 
-def takes_prefix(trials: pd.DataFrame) -> bool:
+def takes_prefix(trials: pd.DataFrame, protocol: Protocol) -> bool:
     """Whether `n_per_class` means every trial up to the nth of the rarest class.
 
-    As many of each class would be far from the ratio that the model meets in the test.
+    By default it does if that class is scattered among the others: as many of each would be far
+    from the ratio that the model meets in the test.
     """
-    counts = trials["label"].value_counts()
-    return "selection" in trials or bool(counts.max() >= _RARE * counts.min())
+    if protocol.prefix is not None:
+        return protocol.prefix
+    labels = trials["label"]
+    counts, n_changes = labels.value_counts(), (labels != labels.shift()).sum()
+    return bool(counts.max() >= _RARE * counts.min() and n_changes >= counts.min())
 
 
 def first_trials(trials: pd.DataFrame, split: Split, protocol: Protocol, size: Size) -> Split:
@@ -39,7 +43,7 @@ def first_trials(trials: pd.DataFrame, split: Split, protocol: Protocol, size: S
 
     first = np.zeros_like(split.train)
     first[involved] = counted & (groups.cumsum() <= size).to_numpy()
-    if protocol.size_name == "n_per_class" and takes_prefix(trials):
+    if protocol.size_name == "n_per_class" and takes_prefix(trials, protocol):
         first = up_to_last(trials, first) & split.train
     if "selection" in trials:
         ids = selection_ids(trials)

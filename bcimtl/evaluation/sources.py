@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import mne
 import numpy as np
 from pydantic import Field
 
@@ -17,7 +16,7 @@ from bcimtl.data.feature_table import Columns
 from bcimtl.data.formats.options import FileOptions
 from bcimtl.data.osman import CUE_EPOCHING
 from bcimtl.data.patterns import fixed_root
-from bcimtl.data.physionet import MOTOR_EPOCHING
+from bcimtl.data.physionet import MOTOR_EPOCHING, physionet_folder
 from bcimtl.errors import InputError
 from bcimtl.evaluation.kinds import split_kind
 from bcimtl.settings import Names, Settings
@@ -26,7 +25,6 @@ Place = tuple[Path, int]
 """A file, or a folder and how many levels deep its contents matter."""
 
 _BIDS_DEPTH = 4
-_PHYSIONET_DEPTH = 5
 
 
 class _Located(Settings):
@@ -85,10 +83,7 @@ class _PhysioNet(Settings):
         return data.load_physionet(self.subjects, self.runs, epoching or MOTOR_EPOCHING, path)
 
     def places(self, folder: Path) -> list[Place]:
-        home = mne.get_config("MNE_DATASETS_EEGBCI_PATH") or mne.get_config(
-            "MNE_DATA", "~/mne_data"
-        )
-        return [(locate(self.path or home, folder) / "MNE-eegbci-data", _PHYSIONET_DEPTH)]
+        return [(physionet_folder(None if self.path is None else locate(self.path, folder)), 2)]
 
 
 class _KeirnAunon(_Located):

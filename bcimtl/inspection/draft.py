@@ -173,6 +173,9 @@ def _evaluation(files: Files, has_events: bool) -> Iterator[str]:
     for path, fields in files.items():
         run = fields.get("run", path if has_events else None)
         runs.setdefault(fields["subject"], set()).add((fields.get("session"), run))
+    yield (
+        '# protocol = "calibration"  # for a new subject; or "cross-session", "leave-subjects-out"'
+    )
     if single := [subject for subject, own in runs.items() if len(own) < 2]:
         who = "Each subject" if len(single) == len(runs) else f"Subject {listing(single)}"
         yield from _comment(f"{who} has one run, so blocks of each recording are held out.")

@@ -6,12 +6,12 @@ import numpy as np
 
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.report.wording import (
-    FEWEST_TO_TEST,
     SIGNIFICANCE,
     counted,
     joined,
     p_value,
     size_phrase,
+    too_few,
 )
 
 
@@ -45,10 +45,9 @@ def _comparison(study: StudyResult) -> str:
     if row["model"] != model:
         change, better, worse = -change, worse, better
     unit = " points" if metric.scale == 100 else f" {metric.noun}"
-    n_tested = study.results["subject"].nunique()
     over = "Averaged over the training sizes, it" if len(study.protocol.sizes) > 1 else "It"
     subjects = f"better for {counted(better, 'subject')} and worse for {worse}"
-    if n_tested < FEWEST_TO_TEST:
+    if too_few(study, len(table)):
         return (
             f"{over} differs from “{other}” by {metric.number(change, '+')}{unit}, {subjects}: "
             "too few subjects to tell whether that is more than luck."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bcimtl.evaluation.protocol import Protocol
+from bcimtl.evaluation.newcomers import SUBJECT_FOLDS
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.evaluation.scores import SIZE_UNITS
 from bcimtl.evaluation.software import versions
@@ -60,7 +60,7 @@ def _splits(study: StudyResult) -> Iterator[str]:
             "Only the trials after the largest of these sizes were tested."
         )
     else:
-        yield f"Models were fitted on source subjects and tested on {_targets(protocol)}."
+        yield f"Models were fitted on source subjects and tested on {_targets(study)}."
         if protocol.sizes != (0,):
             yield (
                 f"Each of a tested subject's {parts} was the test set once, with the model "
@@ -73,12 +73,14 @@ def _splits(study: StudyResult) -> Iterator[str]:
             )
 
 
-def _targets(protocol: Protocol) -> str:
+def _targets(study: StudyResult) -> str:
+    protocol = study.protocol
     if protocol.protocol == "source-target":
-        return "a fixed cohort of others"
+        return f"a fixed cohort of {counted(study.results['subject'].nunique(), 'other')}"
     if protocol.protocol == "leave-groups-out":
         return "the others, leaving out one group at a time"
-    return "the others, who were dealt into folds in turn"
+    n_folds = min(protocol.subject_folds or SUBJECT_FOLDS, study.n_subjects)
+    return f"the others, with the subjects dealt into {n_folds} folds in turn"
 
 
 def _guards(study: StudyResult) -> Iterator[str]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bcimtl.evaluation.metrics import METRICS, Metric
 from bcimtl.evaluation.result import StudyResult
-from bcimtl.report.wording import FEWEST_TO_TEST, SIGNIFICANCE, p_value, size_title
+from bcimtl.report.wording import SIGNIFICANCE, p_value, size_title, too_few
 
 UNCONVERGED = "†"
 
@@ -51,6 +51,17 @@ def other_scores_table(study: StudyResult) -> TextTable:
     return summary_table(study, [m for m in METRICS if m.name in known and m not in study.metrics])
 
 
+def size_table(study: StudyResult) -> TextTable:
+    """What each training size asks of a subject."""
+    by_size = study.results.groupby(study.protocol.size_name, sort=False)
+    rows = [
+        [str(size), f"{count:.1f}", "unknown" if np.isnan(seconds) else f"{seconds:.0f}"]
+        for size, count, seconds in by_size[["n_own_trials", "own_seconds"]].mean().itertuples()
+    ]
+    header = [size_title(study), "Trials", "Seconds of recording"]
+    return TextTable("A subject's own training in one fold, on average", header, rows)
+
+
 def difference_table(study: StudyResult, by_size: bool = False) -> TextTable:
     """Paired differences between the models, and whether they stand out from noise."""
     differences = study.differences_by_size if by_size else study.differences
@@ -63,7 +74,8 @@ def difference_table(study: StudyResult, by_size: bool = False) -> TextTable:
         cells += [str(row[study.protocol.size_name])] if by_size else []
         for metric in study.metrics:
             cells += [_estimate(row, metric, "+"), p_value(row[f"{metric.name}_p"])]
-        rows.append([*cells, f"{row['n_better']} : {row['n_worse']}", _verdict(row, study)])
+        verdict = "too few subjects" if too_few(study, len(differences)) else _verdict(row, study)
+        rows.append([*cells, f"{row['n_better']} : {row['n_worse']}", verdict])
     is_averaged = len(study.protocol.sizes) > 1 and not by_size
     title = "Paired by subject" + ", averaged over training sizes" * is_averaged
     return TextTable(title, [*header, "Better : worse", "Reading"], rows, 1 + by_size)
@@ -88,6 +100,7 @@ def saved_table(study: StudyResult) -> TextTable | None:
         saved = f"over {most - used:.0f}" if np.isinf(needed) else f"{needed - used:.0f}"
         figures = f"{used:.0f}", trials(needed), " to ".join(dict.fromkeys(map(trials, ends)))
         size = str(row[study.protocol.size_name])
+        saved += " (not clear)" * bool(too_few(study) or row["needed_low"] <= used)
         rows.append([row["model"], size, *figures, saved if needed > used else "none"])
     header = ["Model", size_title(study), "Own trials", f"{alone} needs", "95% interval", "Saved"]
     return TextTable("Trials of all classes together, for one subject", header, rows, 2)
@@ -156,8 +169,6 @@ def _mark(row: Any) -> str:
 
 
 def _verdict(row: Any, study: StudyResult) -> str:
-    if study.results["subject"].nunique() < FEWEST_TO_TEST:
-        return "too few subjects"
     clear = [
         f"{'better' if metric.sign * row[metric.name] > 0 else 'worse'} {metric.noun}"
         for metric in study.metrics

@@ -50,9 +50,9 @@ def progress_bars(console: Console | None = None) -> Iterator[Progress]:
                 bars.reset(stages[stage])
             bars.update(stages[stage], completed=done, last=now)
             is_live = console.is_terminal or console.is_jupyter
-            if not is_live and 0 < done < total and now - logged > _LOG_INTERVAL:
+            if not is_live and done < total and (not done or now - logged > _LOG_INTERVAL):
                 left, logged = _time_left(bars.tasks[stages[stage]]), now
-                console.print(f"{stage}: {done / total:.0%}, {left}")
+                console.print(f"{stage}: {done / total:.0%}, {left}" if done else f"{stage} ...")
 
         yield show
 

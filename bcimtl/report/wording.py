@@ -7,7 +7,11 @@ from bcimtl.evaluation.result import StudyResult
 from bcimtl.evaluation.scores import CONFIDENCE, SIZE_UNITS
 
 SIGNIFICANCE = 1 - CONFIDENCE
-FEWEST_TO_TEST = 6  # subjects; with five, no two-sided permutation test reaches 0.05
+
+
+def too_few(study: StudyResult, n_tests: int = 1) -> bool:
+    """Whether no corrected permutation test could pass, even if every subject gained."""
+    return n_tests * 2.0 ** (1 - study.results["subject"].nunique()) >= SIGNIFICANCE
 
 
 def size_title(study: StudyResult) -> str:

@@ -37,13 +37,13 @@ def test_a_recording_at_128_hz_is_resampled(tmp_path, monkeypatch):
     assert trials.notes == ("Resampled from 128 to 160 Hz.",)
 
 
-def test_a_failed_download_names_the_folder_setting(monkeypatch):
+def test_a_failed_download_names_the_folder_setting(monkeypatch, tmp_path):
     def offline(*args, **kwargs):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(physionet.eegbci, "load_data", offline)
     with pytest.raises(InputError, match=r"Subject 3: Run 4 .*MNE_DATASETS_EEGBCI_PATH.*no route"):
-        load_physionet([3]).load(3)
+        load_physionet([3], path=tmp_path).load(3)
 
 
 @pytest.mark.parametrize(("subjects", "runs"), [([110], [4]), ([1, 1], [4]), ([1], [2]), ([], [4])])

@@ -45,7 +45,7 @@ def test_glances_are_exposed_by_channels_that_the_study_does_not_use():
     frontal, eog = study.cautions
     assert "Eye movements can explain the score: the frontal channels alone (F7, F8)" in frontal
     assert "EOG horizontal" in eog
-    assert "no better than chance" in findings(study).loc["EMG channels alone", "finding"]
+    assert "not clearly above chance" in findings(study).loc["EMG channels alone", "finding"]
     assert answer(study)[-1] == "Read this with care: eye movements can explain the score."
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -239,3 +240,12 @@ def test_a_cluster_gives_the_serial_results_also_when_it_loses_a_worker(tmp_path
             pd.testing.assert_frame_equal(study.predictions, serial.predictions, check_exact=True)
             pd.testing.assert_frame_equal(study.controls, serial.controls, check_exact=True)
     assert killed[0] > 0
+
+
+def test_an_address_without_a_scheduler_is_refused():
+    dask = pytest.importorskip("dask")
+    with socket.socket() as deaf, dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):
+        deaf.bind(("127.0.0.1", 0))
+        for address in "nonsense://", f"127.0.0.1:{deaf.getsockname()[1]}":
+            with pytest.raises(InputError, match="There is no Dask scheduler at"):
+                run_study(simulate_cohort(), models=["mdm"], scheduler=address)

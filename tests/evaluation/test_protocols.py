@@ -149,7 +149,7 @@ def test_every_model_and_size_is_scored_on_the_same_trials_once(name):
     assert len({*tested[0]}) == len(tested[0])
     assert {*study.results["session"]} == {"2, 3" if name == "sessions" else "1, 2, 3"}
     assert study.sessions["n_test"].sum() == len(study.predictions)
-    assert "no better than chance" in study.controls["finding"][0]
+    assert "not clearly above chance" in study.controls["finding"][0]
 
 
 @pytest.mark.parametrize(
@@ -218,12 +218,20 @@ def test_guessing_without_calibration_is_no_rival():
     assert study.results["own_seconds"][1] == pytest.approx(4 * 3.0)
 
 
-def test_with_rare_targets_calibration_is_a_prefix_of_the_stream(make_spy):
-    y, spy = np.array(list("nnntnnnntnnt" * 2)), make_spy()
+@pytest.mark.parametrize(
+    ("run", "prefix", "first"),
+    [
+        ("nnntnnnntnnt", None, "nnntnnnnt"),
+        ("nnntnnnntnnt", False, "nntt"),
+        ("n" * 8 + "tttt", None, "nntt"),
+    ],
+)
+def test_with_scattered_rare_targets_calibration_is_a_prefix(make_spy, run, prefix, first):
+    y, spy = np.array(list(run * 2)), make_spy()
     X = np.random.default_rng(0).standard_normal((24, 2, 20))
     cohort = Cohort.from_arrays(X, y, 1, sfreq=20, runs=np.repeat([1, 2], 12))
-    study = quick(cohort, models={"spy": spy}, n_per_class=2)
-    assert "".join(spy.batches[0][0].y) == "nnntnnnnt"
+    study = quick(cohort, models={"spy": spy}, n_per_class=2, prefix=prefix)
+    assert "".join(spy.batches[0][0].y) == first
     assert study.metrics[0].name == "auc"
 
 
@@ -258,3 +266,38 @@ def test_a_regression_can_be_calibrated_on_new_subjects():
 def test_a_protocol_that_cannot_work_says_why(settings, cause):
     with pytest.raises(InputError, match=cause):
         quick(cohort_of(simulated(2, 2), Epoching(tmax=1)), models=["mdm"], **settings)
+
+
+@pytest.mark.parametrize("kind", ["overlay", "subspace-mixture", "discriminant"])
+def test_every_model_takes_a_newcomer_from_a_group_that_it_never_saw(kind):
+    cohort = Simulation(n_subjects=6, n_trials=6, n_channels=3, effect=0.8, relatedness=1).cohort()
+    cohort.groups = pd.DataFrame({"site": [*"aabbcc"], "ward": [*"uvwxyz"]}, cohort.subjects)
+    brief = {"overlay": {"hidden": 0, "n_warmup": 30, "n_draws": 30}}.get(kind, {})
+    models = {"mtl": {"kind": kind, **brief}}
+    for design in {"targets": {"site": "c"}}, {"targets": [6]}:
+        study = quick(cohort, models=models, protocol="source-target", **design)
+        assert study.results["accuracy"].mean() > 0.6
+
+
+def test_a_class_that_calibration_lacks_is_unlikely_but_not_impossible():
+    X = np.random.default_rng(0).standard_normal((24, 2, 20))
+    cohort = Cohort.from_arrays(
+        X, [*"aabcbc"] * 4, [1] * 12 + [2] * 12, sfreq=20, runs=np.arange(24) // 6
+    )
+    models = {"stl": {"hidden": 0, "n_warmup": 10, "n_draws": 10}, "mdm": {}}
+    study = quick(cohort, models=models, protocol="source-target", targets=2, n_train=[1, 3])
+    assert_allclose(study.predictions.query("n_train == 1")[["p_a", "p_b"]], [[0.5, 0.25]] * 24)
+    assert_allclose(study.predictions.query("n_train == 3")["p_c"], 1 / 6)
+    pooled = {"nearest": Baseline(KNeighborsClassifier(1), sharing="pooled")}
+    assert {*quick(cohort, models=pooled, protocol="leave-subjects-out").predictions["p_a"]} == {
+        0,
+        1,
+    }
+    assert_allclose(study.predictions[["p_a", "p_b", "p_c"]].sum(axis=1), 1, atol=1e-6)
+
+
+def test_a_class_that_calibration_used_up_is_noted():
+    X = np.random.default_rng(0).standard_normal((16, 2, 20))
+    cohort = Cohort.from_arrays(X, [*"ccababab"] * 2, 1, sfreq=20, sessions=np.arange(16) // 8)
+    study = quick(cohort, models=["mdm"], protocol="cross-session", n_per_class=1)
+    assert study.notes == ["The test trials of subject '1' lack a class."]

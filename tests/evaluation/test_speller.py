@@ -101,3 +101,14 @@ def test_selections_that_cannot_be_a_spellers_are_refused():
         quick(arrays(selections="A"))
     with pytest.raises(InputError, match="stimulus_groups must list"):
         quick(arrays(), stimulus_groups=[[1, 2, 3], [4, 5]])
+
+
+def test_a_feature_table_is_a_spellers_only_with_both_columns():
+    trials = SPELLER.cohort().load(1)
+    table = trials.table[["run", "label", "selection", "stimulus"]]
+    table = table.assign(subject=1, peak=trials.data[:, 3, 18:24].mean(axis=1))
+    run = partial(quick, features=None, models=["random-coefficients"])
+    assert run(table).speller["character_accuracy"].iloc[-1] > 0.5
+    other = run(table.drop(columns="stimulus"))
+    assert other.speller is None
+    assert other.columns == ["selection", "peak"]

@@ -11,12 +11,12 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import leaves_list, linkage
 
-from bcimtl.data.channels import MONTAGE, is_site, tidy
+from bcimtl.data.channels import tidy
 from bcimtl.errors import InputError, suggest
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.report.figures.style import WIDTH, grid, shortened, styled
 
-_MOST_NAMED = 110  # subjects; with more, only every second or third is
+_MOST_NAMED = 55  # subjects on an axis; with more, the two axes name different ones
 _FEWEST_ON_A_HEAD = 6  # channels; fewer leave a map to the interpolation
 _COLOURS = "RdBu_r"
 
@@ -35,13 +35,13 @@ def plot_similarity(study: StudyResult) -> Figure:
     axes, scale = figure.subplots(), CenteredNorm(halfrange=max(np.nanmax(np.abs(values)), 0.1))
     image = axes.imshow(values[np.ix_(order, order)], _COLOURS, scale, interpolation="none")
     axes.set_facecolor("#bdbdbd")
-    named = range(0, n, -(-n // _MOST_NAMED))
-    names = [shortened(study.similarity.index[order[place]], 14) for place in named]
-    points = min(10, 0.95 * 72 * (side - 1) / len(names))
-    axes.set_xticks(
-        named, names, rotation=90 * (max(map(len, names)) > 2 or n > 30), fontsize=points
-    )
-    axes.set_yticks(named, names, fontsize=points)
+    names = [shortened(name, 14) for name in study.similarity.index[order]]
+    step = -(-n // _MOST_NAMED)
+    across, down = range(step // 2, n, step), range(0, n, step)
+    turn = 90 if max(map(len, names)) > 2 or n > 30 else 0
+    points = 10 if n < 35 else 8
+    axes.set_xticks(across, [names[place] for place in across], rotation=turn, fontsize=points)
+    axes.set_yticks(down, [names[place] for place in down], fontsize=points)
     axes.tick_params(length=0)
     axes.set_ylabel("Subject")
     figure.colorbar(image, shrink=0.7, label="Similarity")
@@ -70,23 +70,31 @@ def plot_patterns(study: StudyResult, subjects: Sequence[str | int] = ()) -> Fig
         maps["subjects' spread (RMS)"] = np.sqrt(squares.mean())
 
     channels = common["channel"].unique().tolist()
-    on_head = len({tidy(name) for name in channels if is_site(name)}) == len(channels)
-    on_head &= len(channels) >= _FEWEST_ON_A_HEAD
+    montage = mne.channels.make_standard_montage("spherical_1005")
+    placed = list(
+        {tidy(name): name for name in channels if tidy(name) in montage.ch_names}.values()
+    )
+    on_head = len(placed) >= max(_FEWEST_ON_A_HEAD, 0.8 * len(channels))  # the ears are not on it
     height = 2.5 if on_head else min(1.0 + 0.16 * len(channels), 6)
     abreast = min(n_classes if len(subjects) else len(maps), 5)
     figure, panels = grid(len(maps), abreast, height, 3.0, sharex=not on_head, sharey=not on_head)
     scale = CenteredNorm(halfrange=max(values.abs().max() for values in maps.values()) or 1)
     for axes, (title, values) in zip(panels, maps.items(), strict=True):
-        (_draw_head if on_head else _draw_bars)(axes, values[channels], scale)
+        if on_head:
+            _draw_head(axes, values[placed], montage, scale)
+        else:
+            _draw_bars(axes, values[channels], scale)
         axes.set_title(shortened(str(title), 30), fontsize=10)
     if on_head:
         figure.colorbar(ScalarMappable(scale, _COLOURS), ax=panels, shrink=0.7)
     return figure
 
 
-def _draw_head(axes: Axes, values: pd.Series, scale: CenteredNorm) -> None:
+def _draw_head(
+    axes: Axes, values: pd.Series, montage: mne.channels.DigMontage, scale: CenteredNorm
+) -> None:
     info = mne.create_info([tidy(name) for name in values.index], 1.0, "eeg")
-    info.set_montage(MONTAGE, verbose="error")
+    info.set_montage(montage, verbose="error")
     options = {"cmap": _COLOURS, "cnorm": scale, "contours": 0, "extrapolate": "local", "res": 128}
     with mne.use_log_level("error"):
         mne.viz.plot_topomap(values.to_numpy(), info, axes=axes, show=False, **options)

@@ -18,7 +18,6 @@ from bcimtl.report.figures.style import (
 from bcimtl.report.wording import size_phrase
 
 _ROW_HEIGHT = 0.22  # inches
-_MOST_NAMED = 8
 
 
 @styled
@@ -43,10 +42,6 @@ def plot_pairs(study: StudyResult, model: str | None = None, against: str | None
         colours = np.select([y > x + 1e-9, y < x - 1e-9], [COLOURS[0], COLOURS[4]], GREY)
         axes.plot(limits, limits, color=GREY, linewidth=0.8)
         axes.scatter(x, y, 26 if len(x) < 50 else 12, colours, alpha=0.75, linewidths=0)
-        for subject in x.dropna().index if len(x) <= _MOST_NAMED else ():
-            place = x[subject], y[subject]
-            offset = {"xytext": (3, 3), "textcoords": "offset points"}
-            axes.annotate(shortened(subject, 10), place, fontsize=8, **offset)  # type: ignore[arg-type]
         axes.set_title(size_phrase(study, size).capitalize(), fontsize=10)
         axes.set(xlim=limits, ylim=limits, aspect="equal")
     figure.supxlabel(f"{metric.title}, {shortened(against)}", fontsize=10)

@@ -23,7 +23,7 @@ def plot_confusions(study: StudyResult, size: Size | None = None) -> Figure:
     abreast = 4 if len(classes) < 4 else 3 if len(classes) < 7 else 2
     figure, panels = grid(len(study.models), abreast, 9 / abreast + 0.2, 3.8, sharey=True)
     names = [shortened(name, 14) for name in classes]
-    is_tight = sum(map(len, names)) > 18
+    is_tight = max(map(len, names)) * len(names) > 20
     for axes, model in zip(panels, study.models, strict=True):
         own = predictions[predictions["model"] == model]
         shares = 100 * confusion_matrix(
