@@ -96,6 +96,12 @@ def build_models(
     return models
 
 
+def model_kinds(task: Task) -> dict[str, Any]:
+    """What makes each kind of model: a function, or the dotted name of a class."""
+    ending = "Regressor" if task == "regression" else "Classifier"
+    return {kind: home + ending for kind, home in MODEL_KINDS.items()} | _CLASSIFIERS | BASELINES
+
+
 def is_decoder(model: object) -> bool:
     """Whether a model is a `Decoder`, which takes epochs."""
     return hasattr(model, "paradigm") and hasattr(model, "adapt")
@@ -130,9 +136,7 @@ def _maker(
     name: str, table: Mapping[str, Any], task: Task, defaults: Mapping[str, Any]
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """What makes the table's kind of model, and the table's other settings."""
-    ending = "Regressor" if task == "regression" else "Classifier"
-    kinds: dict[str, Any] = {kind: home + ending for kind, home in MODEL_KINDS.items()}
-    kinds |= _CLASSIFIERS | BASELINES
+    kinds = model_kinds(task)
     default = name.lower() if name.lower() in kinds else str(defaults.get("kind", "overlay"))
     make, settings = split_kind(table, "kind", kinds, default=default)
     return resolve_name(make) if isinstance(make, str) else make, settings
