@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any, Self
+from itertools import chain, groupby
+from typing import Any, Self, cast
 
 import mne
 import numpy as np
@@ -84,7 +84,7 @@ class Epochs:
         if len(values) != len(self.parts):
             return values
         if all(np.ndim(each) == 1 for each in values) and len(values) != len(self):
-            return [value for each in values for value in each]
+            return list(chain.from_iterable(cast(Any, values)))
         if all(np.ndim(each) == 0 for each in values):
             return [v for v, part in zip(values, self.parts, strict=True) for _ in part.data]
         return values

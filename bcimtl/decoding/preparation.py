@@ -22,6 +22,7 @@ _FEWEST_CHANNELS = 3
 _FEWEST_SAMPLES = 4
 _SLACK = 1.5  # samples by which epochs may fall short at either end
 _FLAT = 1e-4  # of the trial's amplitude
+_WILD = 100  # times the trial's amplitude: no brain does that
 _BATCH = 2_000_000  # samples
 
 
@@ -91,7 +92,7 @@ class Preparation:
         return Signals(data, self.sfreq, self.ch_names, self.start + 0.5 / self.sfreq)
 
     def align(self, parts: Iterable[Signals]) -> Prepared:
-        """Pick, crop, filter and scale; channels that are missing or flat are left at zero."""
+        """Pick, crop, filter and scale; missing, flat and wild channels are left at zero."""
         data, live, channels = [], [], np.ones(len(self.ch_names), dtype=bool)
         for part in parts:
             places, picks = self._match(part)
@@ -108,7 +109,8 @@ class Preparation:
         ranked = np.sort(levels, axis=1)
         middles = levels.shape[1] - (np.count_nonzero(levels, axis=1) + 1) // 2
         amplitudes = ranked[np.arange(len(ranked)), middles.clip(max=levels.shape[1] - 1)]
-        live = levels > _FLAT * amplitudes[:, None]
+        live = (levels > _FLAT * amplitudes[:, None]) & (levels < _WILD * amplitudes[:, None])
+        joined[~live] = 0
         amplitudes[amplitudes == 0] = 1
         return Prepared(joined / amplitudes[:, None, None], amplitudes, live, channels)
 

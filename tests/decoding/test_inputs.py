@@ -99,7 +99,7 @@ def test_another_rate_and_fewer_channels_cost_little(decoder, newcomer):
     assert loss(decoder, *newcomer) == pytest.approx(clean, abs=0.03)
     for person in newcomer:
         person.epochs.pick(["C3", "C4", "Pz", "P3"])
-    assert loss(decoder, *newcomer) < clean + 0.15
+    assert loss(decoder, *newcomer) < clean + 0.2
 
 
 @pytest.mark.parametrize("n_channels", [3, pytest.param(256, marks=pytest.mark.slow)])

@@ -11,13 +11,14 @@ from scipy.linalg import eigh
 from bcimtl.data.trials import Signals
 from bcimtl.decoding.fronts.base import Maps, OwnFront, Session
 from bcimtl.models.discriminant import MultitaskDiscriminant
-from bcimtl.models.discriminant.matrices import mean_diagonal, power
+from bcimtl.models.discriminant.matrices import mean_diagonal, of_eigenvalues, power
 
 _N_HARMONICS = 4
 _NEIGHBOURHOOD = 8.0  # Hz to each side
 _MOST_FILTERS = 10
 _COHORT_TRIALS = 10  # what the cohort's spatial weighting is worth
 _HALF_SATURATION = 2.0  # times the background's power
+_STRONG = 10  # times the background's power
 _RIDGE = 1e-6
 _LEAST_SHRINKAGE = 1e-3
 _LEAST_WEIGHT = 0.02  # of the strongest direction's
@@ -73,7 +74,11 @@ class Flicker(OwnFront):
         return MultitaskDiscriminant(len(self.frequencies), standardize="together")
 
     def reduce(self, signals: Signals) -> NDArray:
-        """Whitened Fourier coefficients, (n_trials, n_rates, n_harmonics, n_filters)."""
+        """The covariance at each frequency and around it, once whitened by the latter.
+
+        The shape is (n_trials, 2, n_rates, n_harmonics, n_filters, n_filters). What is around is
+        the identity, unless the trial lacks channels or is very short.
+        """
         used = self.frequencies <= self.highest
         peaks, spectrum, neighbours = _fourier(
             self.filters.T @ signals.data, signals.sfreq, self.frequencies[used]
@@ -81,16 +86,14 @@ class Flicker(OwnFront):
         n_filters, n_neighbours = self.filters.shape[1], 2 * np.count_nonzero(neighbours, axis=1)
         # Only short epochs have too few neighbours for a covariance of their own.
         share = (1 - n_neighbours / (2 * n_filters)).clip(min=_LEAST_SHRINKAGE)[:, None, None]
-        whitened = np.zeros((len(peaks), *used.shape, n_filters), dtype=complex)
-        for trial, (peak, bins) in enumerate(zip(peaks, spectrum, strict=True)):
+        summaries = np.zeros((len(peaks), 2, *used.shape, n_filters, n_filters), dtype=np.float32)
+        for summary, peak, bins in zip(summaries, peaks, spectrum, strict=True):
             noise = ((neighbours[:, None] * bins) @ bins.conj().T).real
-            level = (
-                mean_diagonal(noise)[:, None, None] + 1e-12 * np.mean(np.abs(bins) ** 2) + 1e-300
-            )
+            level = mean_diagonal(noise)[:, None, None] + 1e-12
             whitener = power((1 - share) * noise + share * level * np.eye(n_filters), -0.5)
-            passed = mean_diagonal(whitener @ noise @ whitener)[:, None].clip(min=1e-6)
-            whitened[trial, used] = (whitener @ peak.T[..., None])[..., 0] / np.sqrt(passed)
-        return whitened
+            response = (peak.T[:, :, None] * peak.T[:, None].conj()).real
+            summary[:, used] = whitener @ np.array([response, noise]) @ whitener
+        return summaries
 
     def calibrate(
         self, summaries: NDArray, codes: NDArray, start: Reference, trust: float
@@ -132,21 +135,18 @@ def _products(coefficients: NDArray) -> NDArray:
 
 def _excess(summaries: NDArray) -> NDArray:
     """Each trial's covariance beyond the background's, (n_trials, n_harmonics, n, n)."""
-    n_filters = summaries.shape[-1]
-    energies = np.mean(np.abs(summaries) ** 2, axis=-1)
-    products = (summaries[..., None] * summaries[..., None, :].conj()).real
-    excess = products - (energies > 0)[..., None, None] * np.eye(n_filters)
+    responses, noises = summaries.astype(float).swapaxes(0, 1)
     # No single trial may decide the weighting.
-    return np.mean(excess / np.maximum(1, energies / 10)[..., None, None], axis=1)
+    sizes = np.maximum(1, mean_diagonal(responses) / _STRONG)
+    return np.mean((responses - noises) / sizes[..., None, None], axis=1)
 
 
 def _powers(summaries: NDArray, excess: NDArray) -> NDArray:
-    """Weighted powers, which are 1 for noise, squashed so that classes have like spreads."""
-    values, vectors = np.linalg.eigh(excess)
-    weights = (
-        values.clip(min=0) + _LEAST_WEIGHT * np.abs(values).max(axis=-1, keepdims=True) + 1e-12
+    """Weighted powers over the background's, squashed so that classes have like spreads."""
+    weighting = of_eigenvalues(
+        excess,
+        lambda v: v.clip(min=0) + _LEAST_WEIGHT * np.abs(v).max(axis=-1, keepdims=True) + 1e-9,
     )
-    weights /= weights.sum(axis=-1, keepdims=True)
-    along = np.abs(summaries.swapaxes(1, 2) @ vectors) ** 2
-    powers = np.sum(along * weights[:, :, None], axis=-1).swapaxes(1, 2)
-    return (powers / (powers + _HALF_SATURATION)).reshape(len(summaries), -1)
+    responses, noises = np.sum(summaries * weighting[:, None, None], axis=(-2, -1)).swapaxes(0, 1)
+    squashed = responses / (responses + _HALF_SATURATION * noises).clip(min=1e-300)
+    return squashed.reshape(len(summaries), -1)

@@ -182,10 +182,9 @@ class MultitaskDiscriminant(SessionClassifier):
         known, added = self._sample(X, codes, session_names(sessions, len(X), known), known)
         sample = Sample(*map(np.concatenate, zip(past.sample, added, strict=True)))
         adapted._calibration = Calibration(sample, past.earlier)
-        record = self._cohort.record(sample, past.earlier)
-        adapted._people = [
-            Person(known, record, self._cohort.rules(record, adapted._design.matrix[0]))
-        ]
+        (design,) = adapted._design.matrix
+        record = self._cohort.record(sample, design, past.earlier)
+        adapted._people = [Person(known, record, self._cohort.rules(record, design))]
         return adapted
 
     def predict_proba(

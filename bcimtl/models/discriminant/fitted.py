@@ -8,14 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
-from bcimtl.models.discriminant.matrices import power
+from bcimtl.models.discriminant.matrices import mean_diagonal, power
 from bcimtl.models.discriminant.noise import Scatter, cohort_noise, gram
-from bcimtl.models.discriminant.person import Evidence, Inference, Template, Variation
+from bcimtl.models.discriminant.person import (
+    SPREADS,
+    Evidence,
+    Inference,
+    Template,
+    Variation,
+    shift,
+)
 from bcimtl.models.discriminant.population import Belief, Message, learn_population
 from bcimtl.models.discriminant.sample import Cells, Sample, flat, outlier_weights, weigh
 from bcimtl.models.discriminant.structure import Basis, Sketch, learn_basis
 
 _SESSION_SHARE = 0.5  # of the variance between subjects' centres, between one person's sessions
+# Features that a subject lacks are constant, which must not pass for a quiet subject.
+_LEAST_LEVEL = 0.8
 
 
 class Layout(NamedTuple):
@@ -53,7 +62,7 @@ class Rules:
     centres: NDArray  # (n_sessions + 1, n_coordinates)
     weights: NDArray  # (n_sessions + 1, n_classes, n_coordinates)
     typical: NDArray  # (n_sessions + 1,) mean square of a usual trial around its class's mean
-    sizes: NDArray  # (n_sessions + 1,) the trials behind each rule; 0 without a centre
+    sizes: NDArray  # (n_sessions + 1,) the labelled trials behind each rule; 0 without a centre
 
     def scores(self, Z: NDArray, session: int, frequencies: NDArray) -> NDArray:
         """The two terms of each class's log likelihood ratio, (2, n_trials, n_classes).
@@ -93,14 +102,14 @@ class Cohort:
         designs, n_classes = np.array([each.design for each in members]), layout.n_classes
         middle = np.median([np.median(flat(each.X), axis=0) for each in samples], axis=0)
         cells, residuals, freedoms, typicals = zip(
-            *(_summary(each, n_classes, middle, None) for each in samples), strict=True
+            *(_summary(each, n_classes, middle) for each in samples), strict=True
         )
         root = power(cohort_noise(residuals, freedoms), 0.5)
         whitener = np.linalg.inv(root)
         scatters = [
             Scatter.of(r @ whitener, size) for r, size in zip(residuals, freedoms, strict=True)
         ]
-        noises = [root @ each.covariance(basis.shape) @ root for each in scatters]
+        noises = [root @ each.covariance(basis.shape, _LEAST_LEVEL) @ root for each in scatters]
         belief, variation, messages = learn_population(
             [each.contrasts() for each in cells],
             noises,
@@ -112,29 +121,39 @@ class Cohort:
         labelled = np.concatenate([each.codes for each in samples])
         counts = 1 + np.bincount(labelled[labelled >= 0], minlength=n_classes)
         frequencies = counts / counts.sum()
-        centres = np.concatenate(
-            [
-                _centres(each, belief.template(design).mean, frequencies)[each.counts.any(axis=1)]
-                for each, design in zip(cells, designs, strict=True)
-            ]
-        )
+        by_subject = []
+        for own, design in zip(cells, designs, strict=True):
+            totals, means, shares = own.means(frequencies)
+            by_subject.append((means - shares @ belief.template(design).mean)[totals > 0])
+        centres = np.concatenate(by_subject)
         centre = centres.mean(axis=0)
         scatter = Scatter.of((centres - centre) @ whitener, len(centres) - 1)
         between, typical = root @ scatter.covariance(basis.shape) @ root, float(np.median(typicals))
         cohort = cls(basis, root, typical, centre, between, frequencies, belief, variation)
         return cohort, list(map(Record, cells, scatters, typicals, messages))
 
-    def record(self, sample: Sample, earlier: Record | None = None) -> Record:
+    def record(self, sample: Sample, design: NDArray, earlier: Record | None = None) -> Record:
         """A person's trials, added to any earlier ones."""
         sample = sample._replace(X=self.basis.project(sample.X))
         usual = earlier.typical if earlier else self.typical
-        cells, residuals, freedom, typical = _summary(
-            sample, len(self.frequencies), self.centre, usual
-        )
-        scatter = Scatter.of(np.linalg.solve(self.noise_root, residuals.T).T, freedom)
+        weights, typical = weigh(sample, self.centre, usual)
+        cells = Cells.of(sample, weights, len(self.frequencies))
+        residuals, freedom = cells.residuals(sample, weights)
+        scatter = Scatter.of(self._whitened(flat(residuals)), freedom)
+        residuals, freedom = cells.residuals(sample, weights, labelled=False)
+        if freedom:  # their spread is partly that of the classes, which is taken out
+            effects = self.belief.template(design).mean
+            classes = self._whitened(
+                np.sqrt(self.frequencies)[:, None] * (effects - self.frequencies @ effects)
+            )
+            narrower = power(np.eye(len(self.centre)) + gram(classes), -0.5)
+            scatter += Scatter.of(self._whitened(flat(residuals)) @ narrower, freedom)
         if earlier is None:
             return Record(cells, scatter, typical)
         return Record(earlier.cells + cells, earlier.scatter + scatter, typical, earlier.message)
+
+    def _whitened(self, rows: NDArray) -> NDArray:
+        return np.linalg.solve(self.noise_root, rows.T).T
 
     def _template(self, record: Record, design: NDArray) -> Template:
         """What the other subjects lead one to expect of this person."""
@@ -143,48 +162,56 @@ class Cohort:
 
     def rules(self, record: Record, design: NDArray) -> Rules:
         """The person's posterior effects, and the rule for each of their sessions."""
-        noise = self.noise_root @ record.scatter.covariance(self.basis.shape) @ self.noise_root
-        evidence = Evidence(record.cells.contrasts(), noise, self.basis.prior)
-        template = self._template(record, design)
-        posterior = evidence.infer(template, self.variation)
-        measured = _centres(record.cells, posterior.effects, self.frequencies)
-        counts = record.cells.counts.sum(axis=1)
-        # If only one class has a response, the centre departs as the effect does.
-        centre, between = (
-            self.centre,
-            self.centre_covariance + gram(posterior.effects - template.mean),
+        noise = (
+            self.noise_root
+            @ record.scatter.covariance(self.basis.shape, _LEAST_LEVEL)
+            @ self.noise_root
         )
-        rules = []
-        for seen, count in zip([*measured, centre], [*counts, 0], strict=True):
+        contrasts, template = record.cells.contrasts(), self._template(record, design)
+        posterior = Evidence(contrasts, noise, self.basis.prior).infer(template, self.variation)
+        effects, n_classes = posterior.effects, len(self.frequencies)
+        unmeasured = np.eye(n_classes) - 1 / n_classes - contrasts.axes @ contrasts.axes.T
+        # If only one class has a response, the centre departs as the effect does.
+        centre, between = self.centre, self.centre_covariance + gram(effects - template.mean)
+        size = max(1, contrasts.sizes.sum() / (1 - self.frequencies @ self.frequencies))
+
+        sessions = []
+        for count, mean, shares in zip(*record.cells.means(self.frequencies), strict=True):
             doubt = between
             if count:
-                centre, doubt = _update(centre, between, seen, noise / count)
+                # The mean of one class tells the centre only as well as its effect is known.
+                unknown = self._effect_covariance(unmeasured @ shares, template, posterior)
+                centre, doubt = _update(
+                    centre, between, mean - shares @ effects, noise / count + unknown
+                )
                 between = _SESSION_SHARE * self.centre_covariance
-            weights = np.linalg.solve(noise + doubt, posterior.effects.T).T
-            typical = record.typical + np.trace(doubt) / len(doubt)
-            rules.append((centre, weights, typical, counts.sum() if count else 0))
-        return Rules(posterior, *map(np.array, zip(*rules, strict=True)))
+            sessions.append((centre, doubt, size if count else 0))
+        centres, doubts, sizes = map(np.array, zip(*sessions, (centre, between, 0), strict=True))
+        weights = np.linalg.solve(noise + doubts, effects.T[None]).mT.copy()
+        typical = record.typical + mean_diagonal(doubts)
+        return Rules(posterior, centres, weights, typical, sizes)
+
+    def _effect_covariance(self, mix: NDArray, template: Template, posterior: Inference) -> NDArray:
+        """Of a mix (n_classes,) of effects that no contrast has measured."""
+        own = self.variation.own * (posterior.spread_weights @ SPREADS) * self.basis.prior
+        shifted = mix @ shift(template.mean, self.variation.shifts)
+        usual = posterior.shift_weights @ shifted
+        squares = posterior.gain_square * (posterior.shift_weights * shifted.T) @ shifted
+        varying = squares - posterior.gain**2 * np.outer(usual, usual)
+        return varying + mix @ mix * np.diag(own + template.variance)
 
 
-def _summary(
-    sample: Sample, n_classes: int, centre: NDArray, usual: float | None
-) -> tuple[Cells, NDArray, int, float]:
-    weights, typical = weigh(sample, centre, usual)
+def _summary(sample: Sample, n_classes: int, centre: NDArray) -> tuple[Cells, NDArray, int, float]:
+    weights, typical = weigh(sample, centre, None)
     cells = Cells.of(sample, weights, n_classes)
     residuals, freedom = cells.residuals(sample, weights)
     return cells, flat(residuals), freedom, typical
 
 
-def _centres(cells: Cells, effects: NDArray, frequencies: NDArray) -> NDArray:
-    """Each session's mean less its classes' effects, so that skewed classes do not move it."""
-    due = cells.counts @ np.vstack([effects, frequencies @ effects])
-    return (cells.sums.sum(axis=1) - due) / cells.counts.sum(axis=1, keepdims=True).clip(min=1e-300)
-
-
 def _update(
     mean: NDArray, covariance: NDArray, seen: NDArray, noise: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """A centre's posterior. The prior widens for one who is unlike the cohort."""
+    """A centre's posterior. The prior widens for someone who is unlike the cohort."""
     offset = seen - mean
     surprise = offset @ np.linalg.solve(covariance + noise, offset) / len(offset)
     covariance = max(1, surprise) * covariance

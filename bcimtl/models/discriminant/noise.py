@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bcimtl.models.discriminant.matrices import mean_diagonal, power
 
 _LEAST_SHRINKAGE = 1e-3
-_LEAST_COHORT = 0.02  # the share of the cohort's noise in a subject's, however many their trials
+_LEAST_COHORT = 0.05  # the share of the cohort's noise in a subject's, however many their trials
 _INDEPENDENT = 0.25  # of the trials; neighbours overlap or drift together, and tails are heavy
 
 
@@ -49,7 +49,7 @@ class Scatter:
     def __add__(self, other: "Scatter") -> "Scatter":
         return Scatter(self.products + other.products, self.freedom + other.freedom)
 
-    def covariance(self, shape: tuple[int, int]) -> NDArray:
+    def covariance(self, shape: tuple[int, int], least_level: float = 0) -> NDArray:
         """The estimate, by steps from the cohort's through a Kronecker product to the sample's."""
         n_views, n_columns = shape
         size = len(self.products)
@@ -68,7 +68,8 @@ class Scatter:
         estimate = root @ shrunk(inverse @ sample @ inverse, n_trials, _LEAST_COHORT) @ root
         # The level of a few numbers is itself uncertain; the cohort's counts as ten.
         count = self.freedom * size
-        return estimate / mean_diagonal(estimate) * (count * level + 10) / (count + 10)
+        level = np.maximum(least_level, (count * level + 10) / (count + 10))
+        return level * estimate / mean_diagonal(estimate)
 
 
 def cohort_noise(residuals: Sequence[NDArray], freedoms: Sequence[int]) -> NDArray:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import nnls
 from scipy.special import softmax
 
 from bcimtl.models.discriminant.person import (
@@ -24,7 +23,6 @@ _N_ROUNDS = 4
 _PRIOR_SUBJECTS = 3  # what the starting values of the variation are worth
 _GAIN_VARIANCE = 0.3
 _COMMON_SHARES = (0.3, 0.8)  # bounds on the common share of the effects' variance
-_TRAIT_SHARES = (0.0, 0.1, 0.3, 1.0, 3.0)  # a trait's effect, as a multiple of the common variance
 _AMPLE = 0.02  # of a trial's noise; a subject who is measured better counts no more for it
 
 
@@ -51,11 +49,6 @@ class Belief:
         solved = np.linalg.solve(self.precision, reader[None])
         variance = np.einsum("uc,duc->d", reader, solved) / (n_classes - 1)
         return Template(np.einsum("du,duc->cd", self.pull, solved), variance)
-
-    def log_normaliser(self) -> float:
-        """Up to a constant."""
-        mean = np.linalg.solve(self.precision, self.pull[..., None])[..., 0]
-        return (np.sum(mean * self.pull) - np.linalg.slogdet(self.precision)[1].sum()) / 2
 
 
 @dataclass(frozen=True)
@@ -85,7 +78,14 @@ def learn_population(
     Each subject is compared with the others' template, so that none confirms their own noise.
     """
     variances = [np.diagonal(noise) for noise in noises]
-    common, own = _amplitudes(contrasts, variances, prior)
+    informed = [i for i, each in enumerate(contrasts) if len(each.sizes)]
+    common, trait, own = _amplitudes(
+        [contrasts[i] for i in informed], [variances[i] for i in informed], designs[informed], prior
+    )
+    scales = np.repeat(
+        [common] + [trait + 1e-9 * common] * (designs.shape[1] - 1), len(contrasts[0].axes)
+    )
+    before = Belief(np.diag(1 / scales) / prior[:, None, None], np.zeros((len(prior), len(scales))))
     steps = np.linspace(-2.5, 2.5, len(shifts))
     start = Variation(
         own,
@@ -97,7 +97,6 @@ def learn_population(
     unshifted = np.eye(len(shifts))[len(shifts) // 2]
     posteriors = [Inference(np.empty(0), 1, 1, unshifted, start.spread_weights) for _ in contrasts]
     evidence = [Evidence(c, noise, prior) for c, noise in zip(contrasts, noises, strict=True)]
-    informed = [i for i, each in enumerate(contrasts) if len(each.sizes)]
     variation = start
 
     def message(subject: int) -> Message:
@@ -111,8 +110,7 @@ def learn_population(
         )
 
     def combined() -> Belief:
-        beliefs = (message(subject).belief() for subject in informed)
-        return _with_prior(reduce(add, beliefs), common * prior, designs.shape[1])
+        return sum((message(subject).belief() for subject in informed), before)
 
     for _ in range(_N_ROUNDS):
         belief = combined()
@@ -128,41 +126,36 @@ def learn_population(
 
 
 def _amplitudes(
-    contrasts: Sequence[Contrasts], variances: Sequence[NDArray], prior: NDArray
-) -> tuple[float, float]:
-    """The multiples of `prior` that are the variances of the common and of the own effects."""
-    n_classes = len(contrasts[0].axes)
-    excess = size = error = pairs = overlap = 0.0
-    sums, shares = np.zeros((n_classes, len(prior))), np.zeros((n_classes, n_classes))
+    contrasts: Sequence[Contrasts], variances: Sequence[NDArray], designs: NDArray, prior: NDArray
+) -> tuple[float, float, float]:
+    """The variances of the common effects, a trait's and the own, as multiples of `prior`."""
+    excess = size = error = 0.0
+    effects, projectors = [], []
     for (axes, sizes, values), variance in zip(contrasts, variances, strict=True):
-        if not len(sizes):
-            continue
         noise = variance / sizes[:, None]
         weight = 1 / (noise.mean() + _AMPLE)
         excess += weight * np.sum((values**2 - noise) @ prior)
         size += weight * len(sizes) * prior @ prior
         error += weight**2 * 2 * np.sum((noise * prior) ** 2)
-        # Only what is common survives in the products of two subjects' effects.
-        effects, share = weight * axes @ values, weight * axes @ axes.T
-        pairs += np.sum(sums * effects * prior)
-        overlap += np.sum(shares * share) * prior @ prior
-        sums, shares = sums + effects, shares + share
+        effects.append(np.ravel(weight * axes @ values * np.sqrt(prior)))
+        projectors.append(np.ravel(weight * axes @ axes.T))
     total = (max(excess, 0) + np.sqrt(error)) / size
-    share = np.clip(pairs / overlap / total, *_COMMON_SHARES) if overlap > 0 else 0.5
-    return share * total, (1 - share) * total
+    if len(effects) == 1:
+        return total / 2, 0, total / 2
 
-
-def _with_prior(evidence: Belief, variances: NDArray, n_columns: int) -> Belief:
-    """The posterior, under that variance of the traits' effects which explains the most."""
-    n_classes = evidence.pull.shape[1] // n_columns
-    candidates = []
-    for share in _TRAIT_SHARES if n_columns > 1 else [0.0]:
-        scales = np.repeat([1.0] + [share + 1e-9] * (n_columns - 1), n_classes)
-        prior = Belief(np.diag(1 / scales) / variances[:, None, None], np.zeros_like(evidence.pull))
-        candidates.append((prior + evidence, prior))
-    if len(candidates) == 1:
-        return candidates[0][0]
-    return max(candidates, key=lambda pair: pair[0].log_normaliser() - pair[1].log_normaliser())[0]
+    # Only what two subjects share survives in the product of their effects.
+    pairs = np.triu_indices(len(effects), 1)
+    products, overlaps, kinships = (
+        np.inner(each, each)[pairs] for each in (effects, projectors, designs[:, 1:])
+    )
+    inputs = np.column_stack([overlaps, overlaps * kinships]) * (prior @ prior)
+    common, trait = nnls(inputs, products)[0]
+    reach = np.mean(np.sum(designs[:, 1:] ** 2, axis=1))
+    least, most = _COMMON_SHARES
+    trait = min(trait, most * total / reach) if reach else 0
+    rest = total - trait * reach
+    common = np.clip(common, least * rest, most * rest)
+    return common, trait, rest - common
 
 
 def _updated(start: Variation, posteriors: Sequence[Inference]) -> Variation:

@@ -44,12 +44,22 @@ class Cells:
             sums[: len(each.sums)] += each.sums
         return Cells(counts, sums)
 
-    def residuals(self, sample: Sample, weights: NDArray) -> tuple[NDArray, int]:
-        """Weighted trials around their cells' means, and the degrees of freedom that are left."""
-        cell = sample.sessions, sample.codes
-        means = (self.sums[cell] / self.counts[cell][:, None]).reshape(sample.X.shape)
-        freedom = len(weights) - int(np.count_nonzero(self.counts))
-        return np.sqrt(weights)[:, None, None] * (sample.X - means), freedom
+    def residuals(
+        self, sample: Sample, weights: NDArray, labelled: bool = True
+    ) -> tuple[NDArray, int]:
+        """Those trials around their cells' means, weighted, and the degrees of freedom left."""
+        rows = (sample.codes >= 0) == labelled
+        X, codes, sessions = sample.take(rows)
+        means = self.sums[sessions, codes] / self.counts[sessions, codes, None]
+        freedom = len(X) - len(set(zip(sessions, codes, strict=True)))
+        return np.sqrt(weights[rows])[:, None, None] * (X - means.reshape(X.shape)), freedom
+
+    def means(self, frequencies: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Each session's count, mean and class shares; unlabelled trials have the usual shares."""
+        totals = self.counts.sum(axis=1, keepdims=True)
+        shares = self.counts[:, :-1] + self.counts[:, -1:] * frequencies
+        divisors = totals.clip(min=1e-300)
+        return totals[:, 0], self.sums.sum(axis=1) / divisors, shares / divisors
 
     def contrasts(self) -> "Contrasts":
         """What the trials say of the differences between classes, whatever a session's centre."""

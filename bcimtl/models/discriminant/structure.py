@@ -71,7 +71,7 @@ def sketch(sample: Sample, n_classes: int, rng: np.random.Generator) -> Sketch:
     axes, sizes, values = cells.contrasts()
     effects = (axes @ values).reshape(n_classes, *sample.X.shape[1:])
     residuals, freedom = cells.residuals(sample, weights)
-    if not freedom:  # one trial a class: all that is seen may be noise
+    if not freedom:  # at most one trial a class: all that is seen may be noise
         residuals, freedom = sample.X - sample.X.mean(axis=0), max(1, len(weights) - 1)
     n_sums = max(_N_RESIDUALS, _N_NUMBERS // residuals[0].size)
     if len(residuals) > n_sums:  # sums with random signs have the same products, on average

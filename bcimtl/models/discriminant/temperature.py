@@ -120,7 +120,7 @@ def _calibrations(cohort: Cohort, member: Member, subject: int, turn: int) -> It
     ):
         tested = (places >= share) & (places >= 1 - _MOST_TRIALS / n_trials)
         if tested.any():
-            record = cohort.record(sample.take(places < share))
+            record = cohort.record(sample.take(places < share), member.design)
             yield from _scored(cohort, record, member.design, sample.take(tested), subject)
 
 
