@@ -40,7 +40,7 @@ _CLASSIFIERS: dict[str, Any] = {
     "decoder": "bcimtl.decoding:Decoder",
     "discriminant": "bcimtl.models.discriminant:MultitaskDiscriminant",
 }
-_NOT_IN_TABLES = ("random_state", "features", "model", *AXES)
+NOT_IN_TABLES = ("random_state", "features", "model", *AXES)
 
 
 def split_kind(
@@ -159,7 +159,7 @@ def _from_table(
         implied["sharing"] = name.lower()
     if "random_state" in settings:
         raise InputError("A study seeds each fit itself: set its seed, not random_state.")
-    model = _construct(make, settings, reserved=_NOT_IN_TABLES, implied=implied)
+    model = _construct(make, settings, reserved=NOT_IN_TABLES, implied=implied)
     # Results go by the name, so "stl_small" must not turn out to be the default, mtl.
     if implied.get("sharing", sharing := getattr(model, "sharing", "mtl")) != sharing:
         raise InputError(f"Its name contradicts sharing = {sharing!r}; rename it.")
