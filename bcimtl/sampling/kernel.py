@@ -7,6 +7,8 @@ from bcimtl.sampling import hmc
 from bcimtl.sampling.hierarchy import Hierarchy
 from bcimtl.sampling.streams import Streams
 
+FIRST_STEP_SIZE = 0.1
+
 
 class Kernel:
     """A batch of chains, with a step size and a mean trajectory length for each fit.
@@ -18,7 +20,7 @@ class Kernel:
     def __init__(self, hierarchy: Hierarchy, streams: Streams, max_steps: int) -> None:
         self.hierarchy, self.streams, self.max_steps = hierarchy, streams, max_steps
         n_fits = len(hierarchy.position)
-        self.step_size = torch.full((n_fits,), 0.1, dtype=torch.float64)
+        self.step_size = torch.full((n_fits,), FIRST_STEP_SIZE, dtype=torch.float64)
         self.length = torch.full((n_fits,), 1.0, dtype=torch.float64)
         self.running = torch.ones(n_fits, dtype=torch.bool)
         self.n_gradients = torch.zeros(n_fits, dtype=torch.int64)

@@ -5,12 +5,14 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from bcimtl.sampling.kernel import Kernel
+from bcimtl.sampling.kernel import FIRST_STEP_SIZE, Kernel
 
 TARGET_ACCEPTANCE = 0.88
 """Higher than usual: a step that suits the bulk would stick where the sigmas are large."""
-WINDOW_ENDS = (0.0, 0.04, 0.12, 0.28, 0.6)
+WINDOW_ENDS = (0.0, 0.15, 0.22, 0.35, 0.65)
 """Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
+DESCENT_STEPS = 3
+"""The mean steps in a trajectory of the first window."""
 CENTRING = 0.08
 """The share of the Fisher information that centres a weight; the rest becomes mass. Information
 lies in few directions, so its diagonal overstates what the data know of most weights, and
@@ -23,12 +25,18 @@ def warm_up(kernel: Kernel, n_iterations: int) -> None:
     """Run `kernel` for `n_iterations` and leave it tuned."""
     ends = sorted({round(share * n_iterations) for share in WINDOW_ENDS})
     for start, end in pairwise(ends):
-        moments = _Moments(kernel)
+        moments, descending = _Moments(kernel), start == 0
         for iteration in range(end - start):
+            if descending:
+                # Chains start far above the posterior. A long trajectory would turn that height
+                # into speed, and fling weights to where their units saturate and never return.
+                kernel.length = DESCENT_STEPS * kernel.step_size
             _step_and_steer(kernel, iteration)
-            if iteration >= (end - start) // 4:
+            if iteration >= (end - start) // (2 if descending else 4):
                 moments.add()
         moments.tune()
+        if descending:
+            kernel.step_size.fill_(FIRST_STEP_SIZE)  # the coordinates now have unit scale
     log_steps = [_step_and_steer(kernel, i) for i in range(n_iterations - ends[-1])]
     if log_steps:
         kernel.step_size = torch.stack(log_steps[len(log_steps) // 3 :]).mean(0).exp()

@@ -163,7 +163,8 @@ def test_simulation_based_calibration(task, fault, acceptance, monkeypatch):
     if acceptance:  # the usual steps are so accurate that the accept step has little to correct
         monkeypatch.setattr(warmup, "TARGET_ACCEPTANCE", acceptance)
     n_fits, rng = 400, np.random.default_rng(2)
-    model = make_model(task, n_chains=2, n_warmup=60, n_draws=100)
+    slowness = 3 if acceptance else 1  # ranks need independent draws, and rejections repeat them
+    model = make_model(task, n_chains=2, n_warmup=60 * slowness, n_draws=100 * slowness)
     sigmas, outputs = simulate(model.check_settings(), n_fits, rng)
     if task == "regression":
         data = rng.normal(outputs, sigmas["noise_per_output"][:, None])
@@ -178,7 +179,7 @@ def test_simulation_based_calibration(task, fault, acceptance, monkeypatch):
         problems += plan.problems(inputs, y[:, None], codes)
     ranks = defaultdict(list)
     for fit, (posterior, _) in enumerate(fitting.sample(problems, plan.settings, plan.family)):
-        posterior = posterior.take(np.arange(0, posterior.n_draws, 11))  # 19 far-apart draws
+        posterior = posterior.take(slowness * np.arange(0, 200, 11))  # 19 far-apart draws
         ((_, draws),) = posterior.expectations(X, SUBJECTS)
         draws, truth = draws[..., 0], outputs[fit]
         pairs = {name: (first(s, 1), sigmas[name][fit]) for name, s in posterior.sigmas.items()}
