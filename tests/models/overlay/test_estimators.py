@@ -181,7 +181,8 @@ class TestWhatWasLearned:
         rng = np.random.default_rng(0)
         X = pd.DataFrame(rng.normal(size=(120, 3)), columns=["Cz", "C3", "Pz"])
         y, ids = np.sin(X["C3"]) + rng.normal(0, 0.1, 120), np.arange(120) % 3
-        table = OverlayRegressor(relevance=True, **SHORT).fit(X, y, ids).input_relevance()
+        model = OverlayRegressor(relevance=True, **SHORT | {"n_warmup": 200})
+        table = model.fit(X, y, ids).input_relevance()
         assert table.loc["C3", "median"] > 2 * table.drop("C3")["median"].max()
         with pytest.raises(InputError, match="relevance=True"):
             OverlayRegressor(**TINY).fit(X, y).input_relevance()
