@@ -35,6 +35,12 @@ class Selection:
     events: Sequence[str]
     label: str | None
 
+    @property
+    def event_map(self) -> dict[str, str]:
+        """From each event to its class."""
+        pairs = (text.partition("=") for text in self.events)
+        return {event.strip(): name.strip() or NO_LABEL for event, _, name in pairs}
+
     def read(self, decoder: Decoder) -> tuple[dict[str | None, list[Trials]], Cohort | None]:
         """The trials by subject (None if not named), and their cohort if they have one."""
         if not any(path.suffix.lower() == ".toml" for path in self.paths):
@@ -50,11 +56,11 @@ class Selection:
             raise InputError(
                 "--run chooses among a study file's runs; name the recordings instead."
             )
-        pairs = (text.partition("=") for text in self.events)
-        events = {event.strip(): name.strip() or NO_LABEL for event, _, name in pairs}
         intake = decoder.intake_
         intake = replace(intake, events={str(c): str(c) for c in decoder.classes_} | intake.events)
-        parts = [intake.read(path, decoder.span_, events, self.label) for path in self.paths]
+        parts = [
+            intake.read(path, decoder.span_, self.event_map, self.label) for path in self.paths
+        ]
         return [replace(part, table=part.table.assign(session=self.session)) for part in parts]
 
     def _narrowed(self, trials: Trials) -> Trials:
@@ -127,7 +133,8 @@ def adapt(path: Path, chosen: Selection, out: Path) -> None:
             known,
             **{name: rows for name, rows in traits.items() if name in decoder.traits_},
         )
-    person.intake_ = decoder.intake_.after(parts)
+    named = {event: name for event, name in chosen.event_map.items() if name != NO_LABEL}
+    person.intake_ = replace(decoder.intake_, events=decoder.intake_.events | named).after(parts)
     person.save(out)
     who = f"subject {subject} of the cohort" if known is not None else "a new person"
     typer.echo(f"{'Added' if decoder.is_personal_ else f'Adapted to {who} with'} {_counts(parts)}.")

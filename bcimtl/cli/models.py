@@ -28,7 +28,7 @@ Events = Annotated[
         "--event",
         metavar="EVENT=CLASS",
         help="An event that starts a trial, with its class if that is known; repeat.",
-        show_default="as in the model's study",
+        show_default="as in fit and adapt",
     ),
 ]
 Label = Annotated[

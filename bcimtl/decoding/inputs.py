@@ -56,6 +56,7 @@ class Epochs:
     """All the trials of one argument."""
 
     parts: list[Signals]
+    is_list: bool = False
 
     @classmethod
     def read(cls, X: Any, axes: Axes, fitted: Signals | None = None) -> Self:
@@ -69,7 +70,7 @@ class Epochs:
         for number, item in enumerate(X, start=1):
             with within(f"Item {number} of X"):
                 parts.append(_signals(item, axes, fitted))
-        return cls(parts)
+        return cls(parts, is_list=True)
 
     def __len__(self) -> int:
         return sum(len(part.data) for part in self.parts)
@@ -81,7 +82,7 @@ class Epochs:
             or getattr(values, "ndim", 1) == 0
         ):
             return values
-        if len(values) != len(self.parts):
+        if not self.is_list or len(values) != len(self.parts):
             return values
         if all(np.ndim(each) == 1 for each in values) and len(values) != len(self):
             return list(chain.from_iterable(cast(Any, values)))

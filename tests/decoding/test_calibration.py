@@ -39,7 +39,8 @@ def test_a_new_person_is_decoded_after_any_calibration(decoder, newcomer):
 def test_the_cohort_helps_a_short_calibration(lab, paradigm, decoder, newcomer):
     short, test = newcomer[0][:12], newcomer[1]
     alone = lab.unfitted(paradigm).fit(short.epochs, short.y)
-    assert information(decoder.adapt(short.epochs, short.y), test) > information(alone, test) + 0.05
+    helped = decoder.adapt(short.epochs, short.y)
+    assert 1 - information(helped, test) < 0.8 * (1 - information(alone, test))
 
 
 def test_adapting_in_steps_equals_adapting_once_and_changes_nothing_else(decoder, newcomer):
@@ -140,3 +141,10 @@ def test_features_and_model_can_each_be_replaced(lab, parts):
     assert personal.score(new.epochs[16:], new.y[16:]) > 0.7
     assert decoder.predict_proba(new.epochs).shape == (48, 2)
     assert decoder.adapt(subject="S1").score(people[1].epochs, people[1].y) > 0.7
+
+
+@pytest.mark.parametrize(("n_channels", "n_trials"), [(64, 40), (8, 4)])
+def test_one_person_s_noise_gets_modest_probabilities(lab, n_channels, n_trials):
+    X, y = np.random.default_rng(0).standard_normal((100, n_channels, 240)), np.arange(100) % 2
+    decoder = lab.unfitted("motor-imagery", sfreq=120).fit(X[:n_trials], y[:n_trials])
+    assert log_loss(y[n_trials:], decoder.predict_proba(X[n_trials:])) < 0.72

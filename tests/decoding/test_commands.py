@@ -80,6 +80,12 @@ def test_events_without_a_class_are_unlabelled_trials():
     assert pd.read_csv("probabilities.csv")["label"].isna().all()
 
 
+def test_a_personal_model_remembers_its_events():
+    run("adapt", "cohort.bcimtl", "s4_run1_raw.fif", "--event", "class 1=right")
+    run("predict", "person.bcimtl", "s4_run2_raw.fif")
+    assert set(pd.read_csv("probabilities.csv")["label"]) == {"right"}
+
+
 def test_a_study_s_subjects_are_told_apart():
     output = run("predict", "cohort.bcimtl", "study.toml").output
     assert output.count("without calibration") == 1

@@ -137,8 +137,8 @@ def test_unusable_calibration_is_refused_with_the_cause(lab):
     decoder, person = lab.decoder("motor-imagery"), lab.simulate("motor-imagery", 9, 4)
     with pytest.raises(InputError, match="Unknown label 'feet'; this model knows 'left', 'right'"):
         decoder.adapt(person.epochs, ["left", "feet", "left", "right"])
-    with pytest.raises(InputError, match="y has 3 values, but X has 4 trials"):
-        decoder.adapt(person.epochs, person.y[:3])
+    with pytest.raises(InputError, match="y has 1 values, but X has 4 trials"):
+        decoder.adapt(person.epochs, person.y[:1])
     with pytest.raises(InputError, match="fitted without covariates"):
         decoder.adapt(covariates=31)
     with pytest.raises(InputError, match=r"lack channel 'F3', .* calibrated with"):

@@ -140,9 +140,8 @@ class MultitaskDiscriminant(SessionClassifier):
             )
         layout = Layout(len(self.classes_), self.symmetric, self.max_shift, self._kernel())
         self._cohort, records = Cohort.fit(members, layout, rng)
-        self._temperature = Temperature.fit(
-            rehearse(members, layout, rng), self._cohort.frequencies
-        )
+        rehearsals, n_labelled = rehearse(members, layout, rng), np.count_nonzero(codes >= 0)
+        self._temperature = Temperature.fit(rehearsals, self._cohort.frequencies, int(n_labelled))
         self._people = [
             Person(own, record, self._cohort.rules(record, member.design))
             for own, record, member in zip(known, records, members, strict=True)

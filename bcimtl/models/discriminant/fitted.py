@@ -11,7 +11,6 @@ from scipy.linalg import cho_factor, cho_solve
 from bcimtl.models.discriminant.matrices import mean_diagonal, power
 from bcimtl.models.discriminant.noise import Scatter, cohort_noise, gram
 from bcimtl.models.discriminant.person import (
-    SPREADS,
     Evidence,
     Inference,
     Template,
@@ -193,7 +192,7 @@ class Cohort:
 
     def _effect_covariance(self, mix: NDArray, template: Template, posterior: Inference) -> NDArray:
         """Of a mix (n_classes,) of effects that no contrast has measured."""
-        own = self.variation.own * (posterior.spread_weights @ SPREADS) * self.basis.prior
+        own = self.variation.own * posterior.spread * self.basis.prior
         shifted = mix @ shift(template.mean, self.variation.shifts)
         usual = posterior.shift_weights @ shifted
         squares = posterior.gain_square * (posterior.shift_weights * shifted.T) @ shifted

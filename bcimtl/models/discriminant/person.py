@@ -40,6 +40,11 @@ class Inference(NamedTuple):
     shift_weights: NDArray
     spread_weights: NDArray
 
+    @property
+    def spread(self) -> float:
+        """The expected multiple of the cohort's own variance."""
+        return self.spread_weights @ SPREADS
+
 
 class Evidence:
     """A subject's contrasts, in axes along which both their noise and the prior are diagonal."""

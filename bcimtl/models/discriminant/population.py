@@ -101,7 +101,7 @@ def learn_population(
 
     def message(subject: int) -> Message:
         (axes, sizes, values), posterior = contrasts[subject], posteriors[subject]
-        spread = own * (posterior.spread_weights @ SPREADS)
+        spread = own * posterior.spread
         precision = 1 / (spread * prior + variances[subject] / sizes[:, None])
         aligned = np.tensordot(posterior.shift_weights[::-1], shift(values, shifts), 1)
         pull = posterior.gain * precision * aligned

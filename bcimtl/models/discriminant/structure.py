@@ -117,6 +117,9 @@ def learn_basis(
 def strongest_sources(sketches: Sequence[Sketch], n: int, rng: np.random.Generator) -> NDArray:
     """For views that are symmetric matrices, the `n` orthonormal columns that hold most effect."""
     moments = _Moments([each for each in sketches if each.error], rng)
+    if moments.n_subjects == 1:
+        # Held-out trials cannot expose a choice that they helped to make, so it must be clear.
+        moments.edge = 4
     across = power(moments.estimate(np.eye(moments.noise.shape[1]), None, np.matrix_transpose), 0.5)
     return np.linalg.eigh(moments.estimate(across, None, to_matrices))[1][:, -n:]
 
@@ -139,6 +142,7 @@ class _Moments:
             return np.sqrt(each.error / (n_classes - 1)) * np.tensordot(signs, each.residuals, 1)
 
         self.n_subjects = len(sketches)
+        self.edge = 2  # noise alone gives eigenvalues up to twice their RMS
         self.effects = stack([each.effects for each in sketches])
         self.nulls = [stack([null(each) for each in sketches]) for _ in range(_N_NULLS)]
         shares = np.sqrt((weights + weights**2) * errors)
@@ -165,8 +169,7 @@ class _Moments:
         values, vectors = np.linalg.eigh(moment(self.effects) - noise)
         errors = [np.sum((moment(null) - noise) ** 2) for null in self.nulls]
         chance = np.sqrt(np.mean(errors) / len(noise))
-        # Noise alone gives eigenvalues up to twice `chance`; this is the best guess beyond that.
-        values = np.sqrt((values.clip(min=0) ** 2 - 4 * chance**2).clip(min=0))
+        values = np.sqrt((values.clip(min=0) ** 2 - (self.edge * chance) ** 2).clip(min=0))
         # No effect can lie where the features never vary.
         level = mean_diagonal(noise) or 1
         root = of_eigenvalues(noise / level, lambda variances: variances.clip(1e-9, 1) ** 0.5)

@@ -20,6 +20,7 @@ from bcimtl.models.discriminant.structure import sketch
 
 _N_FOLDS = 4
 _N_REHEARSALS = 24  # of a subject at every size, over all folds
+_SURE_TRIALS = 20  # with this many to spare, the prior factor is half of a large cohort's
 _MOST_TRIALS = 600  # calibration, and as many to test
 # Rows: the factor on both terms, and a further one on the threshold.
 # Columns: a constant, the change with log(trials), and the change without calibration.
@@ -44,10 +45,13 @@ class Temperature:
     sizes: tuple[float, float]  # the range that was rehearsed
 
     @classmethod
-    def fit(cls, rehearsals: Sequence[Rehearsal], frequencies: NDArray) -> Self:
-        """The most probable factors."""
+    def fit(cls, rehearsals: Sequence[Rehearsal], frequencies: NDArray, n_trials: int) -> Self:
+        """The most probable factors, for a model that was fitted on `n_trials` labelled ones."""
+        # A handful of trials cannot show their own noise, and leave few to hold out.
+        spare = max(0.5, n_trials - len(frequencies))
+        mean = _PRIOR_MEAN + np.outer([np.log(spare / (spare + _SURE_TRIALS)), 0], [1, 0, 0])
         sizes = [each.size for each in rehearsals if each.size] or [1]
-        start = cls(_PRIOR_MEAN, (min(sizes), max(sizes)))
+        start = cls(mean, (min(sizes), max(sizes)))
         if not rehearsals:
             return start
         lengths = [len(each.codes) for each in rehearsals]
@@ -61,7 +65,7 @@ class Temperature:
         weight = min(1, 2 * sum(most.values()) / len(truth)) if len(most) > 1 else 1
 
         def loss(departures: NDArray) -> tuple[float, NDArray]:
-            coefficients = _PRIOR_MEAN + _PRIOR_SD * departures.reshape(2, 3)
+            coefficients = mean + _PRIOR_SD * departures.reshape(2, 3)
             terms = np.exp(np.cumsum(coefficients @ inputs.T, axis=0))[..., None] * scores
             logs = log_softmax(terms.sum(axis=0) + np.log(frequencies), axis=1)
             slopes = np.sum(terms * (np.exp(logs) - truth), axis=2)
@@ -77,7 +81,7 @@ class Temperature:
             bounds=[(-6, 6)] * 6,
             options={"ftol": 1e-14, "gtol": 1e-8},
         )
-        return cls(_PRIOR_MEAN + _PRIOR_SD * best.x.reshape(2, 3), start.sizes)
+        return cls(mean + _PRIOR_SD * best.x.reshape(2, 3), start.sizes)
 
     def logits(self, scores: NDArray, size: float) -> NDArray:
         """Calibrated log likelihood ratios (n_trials, n_classes), from `Rules.scores`."""

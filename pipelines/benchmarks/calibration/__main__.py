@@ -54,11 +54,10 @@ def compare(name: str, keep: Path | None) -> float:
 
 
 def take_apart(name: str, keep: Path | None) -> None:
-    """Print one set's scores with each ingredient left out in turn."""
+    """Print one set's scores at k = 5 with each ingredient left out in turn."""
     data = SETS[name]
-    sizes = (0, 5, data.sizes[-1])
-    results = scores.by_subject(run(name, ingredients(data), sizes, keep), data.paradigm == "erp")
-    print(f"\n{name}\n{scores.table(results, list(map(str, sizes))).to_string()}")
+    results = scores.by_subject(run(name, ingredients(data), (5,), keep), data.paradigm == "erp")
+    print(f"\n{name}\n{scores.table(results, ['5']).to_string()}")
 
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -50,10 +50,6 @@ def alone(data: DataSet, sources: list[Subject]) -> Calibrate:
     return calibrate
 
 
-def _white(moments: Any, left: NDArray, right: Any, arrange: Any, kernel: Any = None) -> NDArray:
-    return np.eye(arrange(moments.effects[:1]).shape[-1])
-
-
 def _unit_weights(squares: NDArray, *_: Any) -> NDArray:
     return np.ones_like(squares)
 
@@ -61,7 +57,7 @@ def _unit_weights(squares: NDArray, *_: Any) -> NDArray:
 def ingredients(data: DataSet) -> dict[str, Method]:
     """By what is left out."""
     without = {
-        "learned bands, times and places": {f"{MODEL}.structure._Moments.estimate": _white},
+        "learned bands, times and places": {f"{MODEL}.structure._PRIOR_SUBJECTS": 1e9},
         "a gain for each subject": {
             f"{MODEL}.population._GAIN_VARIANCE": 1e-6,
             f"{MODEL}.population._updated": lambda start, _: start,
