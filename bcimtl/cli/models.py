@@ -10,9 +10,7 @@ from bcimtl.cli.errors import reporting_errors
 app = typer.Typer()
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
-Data = Annotated[
-    list[Path], typer.Argument(metavar="DATA...", help="Recordings, or one study file.")
-]
+Data = Annotated[list[Path], typer.Argument(metavar="DATA", help="Recordings, or one study file.")]
 Subject = Annotated[
     str | None, typer.Option(metavar="ID", help="Whose trials these are, in the study or model.")
 ]
@@ -68,7 +66,7 @@ def adapt(
     model: Model,
     data: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[DATA]...", help="Calibration recordings, or one study file."),
+        typer.Argument(metavar="DATA", help="Calibration recordings, or one study file."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The new model file.")] = Path(
         "person.bcimtl"
