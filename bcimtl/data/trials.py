@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import mne
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
@@ -105,6 +106,20 @@ class Trials(Signals):
     def layout(self) -> Layout:
         """The channels, rate and reference."""
         return Layout(tuple(self.ch_names), self.sfreq, self.reference)
+
+    def to_mne(self) -> mne.EpochsArray:
+        """A copy as MNE epochs, with `table` as metadata. Events count its sorted labels."""
+        names, codes = np.unique(self.table["label"].to_numpy(str), return_inverse=True)
+        onsets = np.arange(len(codes)) * self.data.shape[2]
+        return mne.EpochsArray(
+            self.data.astype(float),
+            mne.create_info(list(self.ch_names), self.sfreq, "eeg"),
+            np.column_stack([onsets, np.zeros_like(codes), codes + 1]),
+            self.tmin,
+            {str(name): code for code, name in enumerate(names, 1)},
+            metadata=self.table.copy(),
+            verbose=False,
+        )
 
 
 def trial_table(

@@ -41,3 +41,12 @@ def test_a_subject_depends_on_the_seed_but_not_on_the_cohorts_size():
 
     assert np.array_equal(first(n_subjects=1), first(n_subjects=5))
     assert not np.array_equal(first(seed=0), first(seed=1))
+
+
+def test_trials_become_mne_epochs_with_their_labels_and_times():
+    trials = Simulation(n_subjects=1, n_trials=3).cohort().load("1")
+    epochs = trials.to_mne()
+    chosen = (trials.table["label"] == "class 2").to_numpy()
+    np.testing.assert_array_equal(epochs["class 2"].get_data(), trials.data[chosen])
+    assert (epochs.tmin, epochs.info["sfreq"]) == (trials.tmin, trials.sfreq)
+    assert epochs.metadata["run"].tolist() == trials.table["run"].tolist()

@@ -1,0 +1,66 @@
+site_name: bcimtl
+site_description: Bayesian multitask learning for offline brain-computer interface analysis
+theme:
+  name: readthedocs
+  highlightjs: false  # it would load from the network
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            heading_level: 3
+            inherited_members: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+nav:
+  - index.md
+  - Using it:
+      - recordings.md
+      - decoder.md
+      - ecosystem.md
+      - models.md
+      - studies.md
+      - protocols.md
+      - report.md
+      - clusters.md
+      - tables.md
+  - The models:
+      - overlay.md
+      - sampler.md
+      - mixture.md
+      - discriminant.md
+  - Measurements:
+      - benchmarks.md
+      - thesis.md
+  - Reference:
+      - reference/commands.md
+      - reference/settings.md
+      - reference/api.md
+      - data.md
+      - features.md
+      - model_files.md
+      - changelog.md
+  - Public data sets:
+      - datasets/physionet.md
+      - datasets/ssvep_exoskeleton.md
+      - datasets/muse_p300.md
+      - datasets/eegmat.md
+      - datasets/keirn_aunon.md
+      - datasets/osman.md
+      - datasets/moabb.md
+      - datasets/landmine.md
+      - datasets/school.md
+  - Development:
+      - architecture.md
+      - contributing.md
