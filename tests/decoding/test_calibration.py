@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss
 
 from bcimtl import InputError, OverlayClassifier, RandomCoefficientsClassifier
-from bcimtl.features import CSP, TangentSpace
+from bcimtl.features import CSP, TangentSpace, XdawnCovariances
 
 
 def information(model, test, **ids):
@@ -148,3 +148,11 @@ def test_one_person_s_noise_gets_modest_probabilities(lab, n_channels, n_trials)
     X, y = np.random.default_rng(0).standard_normal((100, n_channels, 240)), np.arange(100) % 2
     decoder = lab.unfitted("motor-imagery", sfreq=120).fit(X[:n_trials], y[:n_trials])
     assert log_loss(y[n_trials:], decoder.predict_proba(X[n_trials:])) < 0.72
+
+
+@pytest.mark.parametrize("features", [CSP(), XdawnCovariances()], ids=["CSP", "xDAWN"])
+def test_filters_that_learn_from_labels_find_nothing_in_noise(lab, features):
+    X, y = np.random.default_rng(0).standard_normal((240, 16, 200)), np.arange(240) % 2
+    decoder = lab.unfitted("motor-imagery", sfreq=100, features=features)
+    personal = decoder.fit(X[:120], y[:120], np.repeat(range(4), 30)).adapt(X[120:140], y[120:140])
+    assert log_loss(y[140:], personal.predict_proba(X[140:])) < 0.8  # guessing gives 0.69

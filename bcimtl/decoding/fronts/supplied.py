@@ -8,12 +8,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
+from sklearn.model_selection import StratifiedKFold
 
 from bcimtl.data.trials import Signals
 from bcimtl.decoding.fronts.base import Front, Session
 from bcimtl.features.base import EpochFeatures
 from bcimtl.models.base import UNLABELLED
 from bcimtl.models.discriminant import MultitaskDiscriminant
+
+_N_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,27 @@ class Supplied(Front):
     def calibrate(
         self, summaries: NDArray, codes: NDArray, start: Any, trust: float
     ) -> tuple[Any, NDArray]:
-        reference = start
-        if isinstance(self.features, EpochFeatures):
-            # Spatial filters need every class, and one trial is no reference.
-            rows = codes != UNLABELLED if hasattr(self.features, "classes_") else slice(None)
-            fewest = self.n_classes if hasattr(self.features, "classes_") else 0
-            if len(codes[rows]) > 1 and len(np.unique(codes[rows])) >= fewest:
-                reference = copy(self.features).fit_reduced(summaries[rows], y=codes[rows])
-        return reference, self.transform(summaries, reference)
+        if not isinstance(self.features, EpochFeatures):
+            return start, summaries
+        if not self.features.uses_labels:
+            reference = start if len(codes) < 2 else self._refitted(summaries, codes)
+            return reference, self.transform(summaries, reference)
+        rows = np.flatnonzero(codes != UNLABELLED)
+        n_folds = min(_N_FOLDS, np.bincount(codes[rows], minlength=self.n_classes).min())
+        if n_folds < 2:
+            return start, self.transform(summaries, start)
+        reference = self._refitted(summaries[rows], codes[rows])
+        features = self.transform(summaries, reference)
+        # Filters separate the trials that they were learned from even if those are noise.
+        for others, held in StratifiedKFold(n_folds).split(rows, codes[rows]):
+            without = self._refitted(summaries[rows[others]], codes[rows[others]])
+            features[rows[held]] = self.transform(summaries[rows[held]], without)
+        return reference, features
 
     def transform(self, summaries: NDArray, reference: Any) -> NDArray:
         if isinstance(self.features, EpochFeatures):
             return reference.transform_reduced(summaries)
         return summaries
+
+    def _refitted(self, summaries: NDArray, codes: NDArray) -> EpochFeatures:
+        return copy(self.features).fit_reduced(summaries, y=codes)
