@@ -16,6 +16,7 @@ _DECORATION = re.compile(
     r"^(?:EEG|RAW)[\s:_.-]+|\s*[(\[].*[)\]]$|[-:_ ](?:REF|LE|AVG?)$|(?<![AM][12])-[AM][12]$",
     re.IGNORECASE,
 )
+_NUMBERED = re.compile(r"([A-Za-z]+)\d+")
 _NOT_BRAIN = re.compile(
     r"ECG|EKG|EOG|EMG|GSR|PPG|AUX|RESP|PLET|GYRO|ACCEL|TRIG|MARKER|STATUS|BATTERY|COUNTER"
     r"|EVENT|LABEL|CLASS|TARGET|SYNC|PHOTO"
@@ -40,7 +41,13 @@ def is_site(name: str) -> bool:
 
 def has_montage(names: Sequence[str]) -> bool:
     """Whether these are 10-05 names, and not a numbering that happens on `A1` or `C3`."""
-    return 3 * sum(is_site(name) and tidy(name) not in _EARS for name in names) >= len(names) > 0
+    sites = [name for name in names if is_site(name) and tidy(name) not in _EARS]
+    numbered = {name: _NUMBERED.fullmatch(tidy(name)) for name in names}
+    rows = {name: match[1].upper() for name, match in numbered.items() if match}
+    beyond = {rows[name] for name in rows if not is_site(name)}  # such as C7, after C1 to C6
+    if len(rows) == len(numbered) and sites and {rows[name] for name in sites} <= beyond:
+        return False
+    return 3 * len(sites) >= len(names) > 0
 
 
 def in_scalp_order(names: Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ from bcimtl.decoding.inputs import Axes, Epochs
 from bcimtl.decoding.intake import Intake
 from bcimtl.decoding.interpretation import table
 from bcimtl.decoding.paradigms import Recipe
-from bcimtl.errors import InputError
+from bcimtl.errors import InputError, listing
 from bcimtl.models.base import SessionClassifier
 from bcimtl.models.subjects import (
     SOLE_SUBJECT,
@@ -223,6 +223,17 @@ class Decoder(SessionClassifier):
     def time_courses(self) -> pd.DataFrame:
         """As `patterns`, by `time` (s), at the channel and band of the peak; empty for SSVEP."""
         return self._table("time")
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        if not self.__sklearn_is_fitted__():
+            return super().__repr__(N_CHAR_MAX)
+        cohort = f"fitted on {len(self.subjects_)} subject{'s' * (len(self.subjects_) > 1)}"
+        start, stop = (round(time, 3) + 0 for time in self.span_)
+        return (
+            f"<Decoder for {self.paradigm}, "
+            f"{'adapted to one person' if self.is_personal_ else cohort}: classes "
+            f"{listing(self.classes_)}; {len(self.ch_names_)} channels; {start:g} to {stop:g} s>"
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -63,13 +63,18 @@ class Epochs:
         """From MNE epochs, `Signals`, an array, a list of any of them, or None."""
         if X is None or (isinstance(X, list | tuple | np.ndarray) and not len(X)):
             return cls([])
-        is_list = isinstance(X, list | tuple) and (has_axes(X[0]) or np.ndim(X[0]) == 3)
-        if not is_list:
+        if not is_list_of_epochs(X):
             return cls([_signals(X, axes, fitted)])
         parts = []
         for number, item in enumerate(X, start=1):
             with within(f"Item {number} of X"):
                 parts.append(_signals(item, axes, fitted))
+        counts = {len(p.ch_names) for p, item in zip(parts, X, strict=True) if not has_axes(item)}
+        if len(counts) > 1:
+            raise InputError(
+                f"The arrays have {listing(sorted(counts))} channels, and do not tell which are "
+                "missing. Pass mne.Epochs, whose channels are matched by name."
+            )
         return cls(parts, is_list=True)
 
     def __len__(self) -> int:
@@ -84,7 +89,13 @@ class Epochs:
             return values
         if not self.is_list or len(values) != len(self.parts):
             return values
-        if all(np.ndim(each) == 1 for each in values) and len(values) != len(self):
+        if all(np.ndim(each) == 1 for each in values):
+            for number, (own, part) in enumerate(zip(values, self.parts, strict=True), start=1):
+                if np.size(own) != len(part.data):
+                    raise InputError(
+                        f"Item {number} of X has {len(part.data)} trials, but {np.size(own)} "
+                        "labels or ids. If MNE dropped epochs, take the labels from epochs.events."
+                    )
             return list(chain.from_iterable(cast(Any, values)))
         if all(np.ndim(each) == 0 for each in values):
             return [v for v, part in zip(values, self.parts, strict=True) for _ in part.data]
@@ -112,6 +123,11 @@ def _axes_of(signals: Signals) -> tuple[float, tuple[str, ...], float, int]:
 def has_axes(X: Any) -> bool:
     """Whether X is epochs that know their own rate, channels and times."""
     return isinstance(X, Signals | mne.BaseEpochs)
+
+
+def is_list_of_epochs(X: Any) -> bool:
+    """Whether each item of X is a set of trials, and not one trial."""
+    return isinstance(X, list | tuple) and bool(X) and (has_axes(X[0]) or np.ndim(X[0]) == 3)
 
 
 def _signals(X: Any, axes: Axes, fitted: Signals | None) -> Signals:

@@ -16,8 +16,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from bcimtl.decoding.inputs import Axes, Epochs, has_axes
+from bcimtl.decoding.inputs import Axes, Epochs, has_axes, is_list_of_epochs
 from bcimtl.errors import InputError
+from bcimtl.features.base import AXES, EpochFeatures
 from bcimtl.models.subjects import encode_subjects, per_subject, session_names
 from bcimtl.models.traits import given_traits
 
@@ -58,8 +59,9 @@ def cross_validate(
     A dict of arrays (n_splits,): `test_score`, or `test_NAME` for each of several scores, and
     `fit_time` and `score_time` in seconds; and, if asked for, the list `estimator`.
     """
-    if has_axes(X) or (isinstance(X, list | tuple) and X and has_axes(X[0])):
-        X = Epochs.read(X, Axes(None, None, None))
+    if has_axes(X) or is_list_of_epochs(X):
+        axes = Axes(*(getattr(estimator, name, None) for name in AXES))
+        X = Epochs.read(X, axes)
         y, subjects, sessions, groups = map(X.per_trial, (y, subjects, sessions, groups))
     y = np.asarray(y)
     if len(y) != len(X):
@@ -72,6 +74,8 @@ def cross_validate(
         for name, values in given_traits(subject_groups, covariates).items()
     }
     if isinstance(cv, int | np.integer):
+        if groups is not None:
+            raise InputError(f"To keep groups whole, give a splitter, such as cv=GroupKFold({cv}).")
         classes = pd.factorize(y)[0] if is_classifier(estimator) else 0
         splits = StratifiedKFold(cv).split(y, owners + len(ids) * classes)
     else:
@@ -155,6 +159,12 @@ class _ByRow(BaseEstimator):
 def _unseen(model: Any, traits: dict[str, Any]) -> Any:
     if not isinstance(model, Pipeline):
         return model.adapt(**traits)
+    for name, step in model.steps:
+        if isinstance(step, EpochFeatures) and len(step.references_) > 1:
+            raise InputError(
+                f"Step {name!r} needs training trials of each tested subject. To leave subjects "
+                'out, use a Decoder, or a study with protocol = "leave-subjects-out".'
+            )
     pipeline, (name, last) = copy(model), model.steps[-1]
     pipeline.steps = [*model.steps[:-1], (name, _unseen(last, traits))]
     return pipeline

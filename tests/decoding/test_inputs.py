@@ -165,3 +165,28 @@ def test_a_class_that_is_one_session_is_refused(lab):
     person = lab.simulate("motor-imagery", 9, 8)
     with pytest.raises(InputError, match="No session of any subject has two classes"):
         Decoder().fit(person.epochs, person.y, sessions=person.y)
+
+
+def test_lists_that_cannot_be_lined_up_are_refused(lab):
+    one, two = (lab.simulate("motor-imagery", seed, 8) for seed in range(2))
+    with pytest.raises(InputError, match="Item 1 of X has 7 trials, but 8 labels"):
+        Decoder().fit([one.epochs[1:], two.epochs], [one.y, two.y[1:]], [1, 2])
+    arrays = [one.epochs.get_data(), two.epochs.get_data()[:, 1:]]
+    with pytest.raises(InputError, match="The arrays have 7, 8 channels"):
+        Decoder(sfreq=128).fit(arrays, [one.y, two.y], [1, 2])
+
+
+def test_channels_that_are_numbered_like_sites_are_all_used(lab):
+    person, names = lab.simulate("motor-imagery", 0, 8), [f"C{n}" for n in range(1, 9)]
+    person.epochs.rename_channels(dict(zip(person.epochs.ch_names, names, strict=True)))
+    assert Decoder().fit(person.epochs, person.y).ch_names_ == names
+
+
+def test_a_fitted_decoder_says_what_it_is(lab):
+    decoder = lab.decoder("erp")
+    assert repr(lab.unfitted("erp")) == "Decoder(paradigm='erp', random_state=0)"
+    assert repr(decoder) == (
+        "<Decoder for erp, fitted on 4 subjects: classes 'other', 'target'; 8 channels; "
+        "0 to 0.742 s>"
+    )
+    assert "erp, adapted to one person:" in repr(decoder.adapt())

@@ -8,12 +8,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bcimtl import (
+    Decoder,
     InputError,
     MultitaskDiscriminant,
     RandomCoefficientsClassifier,
     RandomCoefficientsRegressor,
     cross_validate,
 )
+from bcimtl.features import TangentSpace
 
 MODEL = RandomCoefficientsClassifier(tol=1e-4)
 
@@ -90,3 +92,24 @@ def test_both_tuning_recipes_find_the_better_setting(opposed):
         search = GridSearchCV(MODEL, grid, cv=2, error_score="raise").fit(X, y, subjects=subjects)
     assert search.best_params_ == {"standardize": True}
     assert search.best_score_ > 0.85
+
+
+def test_groups_are_not_ignored(opposed):
+    X, target, subjects = opposed
+    with pytest.raises(InputError, match=r"cv=GroupKFold\(3\)"):
+        cross_validate(MODEL, X, target > 0, subjects, cv=3, groups=np.arange(240) // 80)
+
+
+def test_a_list_of_arrays_scores_as_one_array():
+    X, y = np.random.default_rng(0).standard_normal((2, 12, 3, 100)), np.tile([0, 1], (2, 6))
+    decoder, options = Decoder(sfreq=100), {"cv": 2, "scoring": "neg_log_loss"}
+    listed = cross_validate(decoder, list(X), list(y), [1, 2], **options)
+    joined = cross_validate(decoder, np.vstack(X), y.ravel(), np.repeat([1, 2], 12), **options)
+    assert np.allclose(listed["test_score"], joined["test_score"])
+
+
+def test_features_that_need_own_trials_say_so():
+    X, y = np.random.default_rng(0).standard_normal((24, 2, 50)), np.tile([0, 1], 12)
+    pipeline = make_pipeline(TangentSpace(), MODEL)
+    with pytest.raises(InputError, match="needs training trials of each tested subject"):
+        cross_validate(pipeline, X, y, np.repeat([1, 2, 3], 8), cv=GroupKFold(3))
