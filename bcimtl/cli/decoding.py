@@ -1,9 +1,9 @@
 """What `fit`, `adapt` and `predict` do, in a file of its own so that `--help` stays quick."""
 
 import tomllib
-import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,13 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from bcimtl.data import Cohort, Trials
 from bcimtl.data.cohort import select_subjects
-from bcimtl.data.formats.options import FileOptions
+from bcimtl.data.duplicates import Copies
 from bcimtl.data.names import find_id
 from bcimtl.decoding import PARADIGMS, Decoder
 from bcimtl.decoding.intake import NO_LABEL, Intake, describe_trials, labels_of
 from bcimtl.errors import InputError, listing, suggest, within
-from bcimtl.storage import load, replacing
+from bcimtl.models.subjects import SOLE_SUBJECT
+from bcimtl.storage import is_model_file, load, replacing
 
 
 @dataclass(frozen=True)
@@ -84,25 +85,28 @@ def fit(
     path: Path, out: Path, paradigm: str | None, rates: list[float] | None, exclude: list[str]
 ) -> None:
     """From a study file to a model file."""
-    _check_out(out, [path], is_model=True)
+    _check_out(out, [path], is_model_file)
     cohort, study = _read_cohort(path)
     decoder = next((clone(m) for m in study.models.values() if isinstance(m, Decoder)), None)
     if paradigm is not None:
         decoder = Decoder(paradigm.strip().lower(), random_state=0)
     if decoder is None:
         raise InputError(f"Give --paradigm, one of {listing(PARADIGMS)}.")
-    decoder.set_params(frequencies=rates or decoder.frequencies).check_settings()
+    if decoder.paradigm == "ssvep" and not rates:
+        stated = [decoder, *study.models.values(), *study.features]
+        rates = next(filter(None, (getattr(each, "frequencies", None) for each in stated)), None)
+        if not rates:
+            raise InputError("Give each flicker rate in Hz, as in --frequency 13 --frequency 17.")
+    decoder.set_params(frequencies=rates).check_settings()
     left_out = select_subjects(exclude, cohort.subjects)
     subjects = [subject for subject in cohort.subjects if subject not in left_out]
     parts = [cohort.load(subject) for subject in subjects]
-    sessions = [session for part in parts for session in part.table["session"]]
-    decoder.fit(parts, labels_of(parts), subjects, sessions, **_traits(cohort, subjects))
-
-    tables = _lower_keys(tomllib.loads(study.text))
-    data = _lower_keys(tables["data"])
-    options = {name: value for name, value in data.items() if name in FileOptions.model_fields}
-    events = {str(event): str(name) for event, name in data.get("events", {}).items()}
-    decoder.intake_ = Intake(events, _lower_keys(tables.get("epochs", {})), options).after(parts)
+    copies = Copies()
+    for subject, part in zip(subjects, parts, strict=True):
+        copies.refuse(subject, part.fingerprints)
+    _print_notes(parts)
+    decoder.fit(parts, labels_of(parts), subjects, _sessions(parts), **_traits(cohort, subjects))
+    decoder.intake_ = Intake.of_study(tomllib.loads(study.text)).after(parts)
     decoder.save(out)
     n_channels = len(decoder.ch_names_)
     typer.echo(f"Fitted on {len(subjects)} subjects, {n_channels} channels and {_counts(parts)}.")
@@ -112,7 +116,7 @@ def fit(
 def adapt(path: Path, chosen: Selection, out: Path) -> None:
     """From a model file and calibration trials to a personal model file."""
     decoder = _load(path)
-    _check_out(out, [*chosen.paths, *([] if decoder.is_personal_ else [path])], is_model=True)
+    _check_out(out, [*chosen.paths, *([] if decoder.is_personal_ else [path])], is_model_file)
     trials, cohort = chosen.read(decoder)
     if len(trials) > 1:
         raise InputError(
@@ -124,6 +128,7 @@ def adapt(path: Path, chosen: Selection, out: Path) -> None:
             f"{path} has learned from {listing(repeats)} and would count those trials twice."
         )
     known = _known(decoder, subject)
+    _print_notes(parts)
     traits = {} if cohort is None else _traits(cohort, [subject])
     with within(path):
         person = decoder.adapt(
@@ -133,6 +138,8 @@ def adapt(path: Path, chosen: Selection, out: Path) -> None:
             known,
             **{name: rows for name, rows in traits.items() if name in decoder.traits_},
         )
+    if known is None and subject is not None:
+        person.subjects_ = np.array([subject])
     named = {event: name for event, name in chosen.event_map.items() if name != NO_LABEL}
     person.intake_ = replace(decoder.intake_, events=decoder.intake_.events | named).after(parts)
     person.save(out)
@@ -145,7 +152,7 @@ def predict(path: Path, chosen: Selection, out: Path) -> None:
     """From a model file and trials to a table of probabilities."""
     from bcimtl.report.spreadsheet import to_csv
 
-    _check_out(out, [path, *chosen.paths], is_model=False)
+    _check_out(out, [path, *chosen.paths], _is_our_table)
     decoder = _load(path)
     trials, _ = chosen.read(decoder)
     if len(trials) > 1 and decoder.is_personal_:
@@ -154,6 +161,7 @@ def predict(path: Path, chosen: Selection, out: Path) -> None:
     for subject, parts in trials.items():
         labels, known = labels_of(parts), _known(decoder, subject)
         _as_classes(decoder, labels)
+        _print_notes(parts)
         model = decoder
         if known is None and not decoder.is_personal_ and (subject or len(decoder.subjects_) > 1):
             who = f"Subject {subject}" if subject else "The person"
@@ -184,10 +192,6 @@ def _read_cohort(path: Path) -> tuple[Cohort, Any]:
     return study.cohort, study
 
 
-def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
-    return {name.strip().lower(): value for name, value in table.items()}
-
-
 def _load(path: Path) -> Decoder:
     model = load(path)
     if not isinstance(model, Decoder):
@@ -197,20 +201,36 @@ def _load(path: Path) -> Decoder:
     return model
 
 
-def _check_out(out: Path, inputs: Sequence[Path], is_model: bool) -> None:
+def _check_out(out: Path, inputs: Sequence[Path], is_earlier: Callable[[Path], bool]) -> None:
     if not out.exists():
         return
     if out.is_dir():
         raise InputError(f"Cannot write {out}: it is a folder.")
     if any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"{out} is an input of this command; choose another --out.")
-    if out.is_file() and out.stat().st_size and zipfile.is_zipfile(out) != is_model:
+    if out.is_file() and out.stat().st_size and not is_earlier(out):
         raise InputError(f"{out} exists and is another kind of file; choose another --out.")
 
 
+def _is_our_table(path: Path) -> bool:
+    """Whether `predict` wrote this file. A recording may well be a CSV file too."""
+    with suppress(OSError), open(path, "rb") as file:
+        return b'"subject","session","recording","trial","onset"' in file.readline(100)
+    return False
+
+
 def _known(decoder: Decoder, subject: str | None) -> Any:
+    """The model's id of this subject, if it has one. A personal model serves nobody else."""
+    if subject is None:
+        return None
     ids = {str(each): each for each in decoder.subjects_.tolist()}
-    return None if subject is None else ids.get(find_id(subject, ids) or "")
+    known = ids.get(find_id(subject, ids) or "")
+    if known is None and decoder.is_personal_ and SOLE_SUBJECT not in ids:
+        raise InputError(
+            f"This is the personal model of subject {listing(ids)}, not of {subject!r}. For "
+            "someone else, start from the cohort's model."
+        )
+    return known
 
 
 def _as_classes(decoder: Decoder, labels: list[str | None]) -> list[Any]:
@@ -233,8 +253,13 @@ def _traits(cohort: Cohort, subjects: Sequence[str | None]) -> dict[str, Any]:
 
 def _counts(parts: Sequence[Trials]) -> str:
     counts = Counter(label for part in parts for label in part.table["label"])
-    each = ", ".join(f"{count} {label}" for label, count in sorted(counts.items()))
+    each = ", ".join(f"{label!r} × {count}" for label, count in sorted(counts.items()))
     return f"{counts.total()} trials ({each})" if counts else "no trials"
+
+
+def _print_notes(parts: Sequence[Trials]) -> None:
+    for note in dict.fromkeys(note for part in parts for note in part.notes):
+        typer.echo(f"Note: {note}")
 
 
 def _print_scores(table: pd.DataFrame, columns: list[str]) -> None:

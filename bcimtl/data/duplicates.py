@@ -1,6 +1,7 @@
 """Recognising one recording under two names, in whatever format, unit or reference."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bcimtl.data.channels import channel_key, eeg_channels
+from bcimtl.errors import Problems
 
 _N_SPOTS = 512
 _MAX_SECONDS = 60  # from the start, so that a copy with another ending is recognised too
@@ -58,3 +60,12 @@ class Copies:
                 return earlier
         alike[name] = fingerprint.values
         return None
+
+    def refuse(self, subject: str, fingerprints: Mapping[str, Fingerprint | None]) -> None:
+        """Remember a subject's recordings, and raise if any of them was seen before."""
+        problems = Problems()
+        for recording, fingerprint in fingerprints.items():
+            where = f"{recording} of subject {subject}"
+            if original := self.original_of(where, fingerprint):
+                problems.found.append(f"The same recording is there twice: {original} and {where}.")
+        problems.raise_any()

@@ -20,7 +20,7 @@ from bcimtl.data.formats.options import FileOptions
 from bcimtl.data.formats.text import read_text
 from bcimtl.data.formats.xdf import read_xdf
 from bcimtl.data.recording import Contents, StoredEpochs, samples_of
-from bcimtl.errors import within
+from bcimtl.errors import InputError, within
 
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".dat"), read_text),
@@ -45,6 +45,8 @@ def is_recording(path: Path) -> bool:
 
 def read_recording(path: Path, options: FileOptions | None = None) -> Contents:
     """A recording in volts, with every event and pause as an annotation."""
+    if path.is_dir() and not is_recording(path):
+        raise InputError("This is a folder. Name the recordings in it.")
     read = _READERS.get(path.suffix.lower())
     signal, remarks = read(path, options or FileOptions()) if read else read_native(path)
     notes = list(remarks)

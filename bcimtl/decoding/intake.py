@@ -31,6 +31,20 @@ class Intake:
     epoching: dict[str, Any] = field(default_factory=dict)  # as for `Epoching`
     options: dict[str, Any] = field(default_factory=dict)  # as for `FileOptions`
     seen: frozenset[str] = frozenset()  # digests of the recordings that the model learned from
+    by_subject: tuple[str, ...] = ()  # settings that only a subject table can give
+
+    @classmethod
+    def of_study(cls, content: Mapping[str, Any]) -> "Intake":
+        """From the tables of a checked study file."""
+        tables = _lower_keys(content)
+        data, epochs, roles = (
+            _lower_keys(tables.get(n, {})) for n in ("data", "epochs", "subjects")
+        )
+        options = {name: value for name, value in data.items() if name in FileOptions.model_fields}
+        # With event maps, a lone file does not tell what its events mean.
+        events = {} if tables.get("event_maps") else data.get("events", {})
+        by_subject = tuple(name for name in ("mirror", "delay") if name in roles)
+        return cls({e: str(c) for e, c in events.items()}, epochs, options, by_subject=by_subject)
 
     def read(
         self, path: Path, span: tuple[float, float], events: Mapping[str, str], label: str | None
@@ -40,6 +54,11 @@ class Intake:
         `span` is the times (s) that the model needs of a trial.
         """
         with within(path):
+            if self.by_subject:
+                raise InputError(
+                    f"The model's study sets {' and '.join(self.by_subject)} by subject. Add this "
+                    "recording to a study file, and give that with --subject."
+                )
             contents = read_recording(path, FileOptions(**self.options))
             labels = self._labels(contents, events, label)
         settings = dict(self.epoching)
@@ -104,7 +123,7 @@ def describe_trials(part: Trials) -> pd.DataFrame:
     middle = part.tmin + (part.data.shape[2] - 1) / part.sfreq / 2
     return table[["session", "recording"]].assign(
         trial=table.groupby("recording").cumcount() + 1,
-        onset=((table["start"] + table["stop"]) / 2 - middle).round(4),
+        onset=((table["start"] + table["stop"]) / 2 - middle).round(4) + 0,  # not -0.0
         label=table["label"].replace(NO_LABEL, ""),
     )
 
@@ -116,3 +135,7 @@ def _digests(part: Trials) -> dict[str, str]:
         hashlib.sha256(np.sort(part.data[row], axis=0).astype("<f4").tobytes()).hexdigest(): name
         for row, name in firsts.items()
     }
+
+
+def _lower_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.strip().lower(): value for name, value in table.items()}

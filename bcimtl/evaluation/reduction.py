@@ -131,12 +131,7 @@ def _joined(subjects: _Subjects, key: str, having: list[str], n_windows: int) ->
 
 def _refuse_copies(subject: str, outline: Outline, copies: Copies, seen: dict[str, str]) -> None:
     """A trial that occurs twice could train the model that it then tests."""
-    problems = Problems()
-    for recording, fingerprint in outline.fingerprints.items():
-        where = f"{recording} of subject {subject}"
-        if original := copies.original_of(where, fingerprint):
-            problems.found.append(f"The same recording is there twice: {original} and {where}.")
-    problems.raise_any()
+    copies.refuse(subject, outline.fingerprints)
     for index, recording in enumerate(outline.table["recording"].tolist()):
         where = f"trial {index + 1} of subject {subject} (recording {recording})"
         if (first := seen.setdefault(outline.hashes[index], where)) != where:

@@ -1,6 +1,6 @@
 """Model files: arrays and JSON in a zip archive. Reading one runs no code from it."""
 
-from bcimtl.storage.archive import load, save
+from bcimtl.storage.archive import is_model_file, load, save
 from bcimtl.storage.atomic import replacing
 
-__all__ = ["load", "replacing", "save"]
+__all__ = ["is_model_file", "load", "replacing", "save"]

@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,13 @@ def load(path: str | os.PathLike[str]) -> Any:
         except (*_DAMAGE, *_NONSENSE) as error:
             raise InputError(f"The model file is corrupt or incomplete ({error}).") from None
     return model
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` has the layout of a model file, of whatever format."""
+    with suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
+        return _HEADER in archive.namelist()
+    return False
 
 
 def _read(archive: zipfile.ZipFile) -> Any:

@@ -1,6 +1,7 @@
 """`bcimtl fit`, `adapt` and `predict`, on recordings in files."""
 
 import shutil
+from pathlib import Path
 
 import mne
 import numpy as np
@@ -75,7 +76,7 @@ def test_the_commands_give_what_python_gives(data):
 
 def test_events_without_a_class_are_unlabelled_trials():
     events = ["--event", "class 1", "--event", "class 2"]
-    assert "20 (no label)" in run("adapt", "cohort.bcimtl", "s4_run1_raw.fif", *events).output
+    assert "'(no label)' × 20" in run("adapt", "cohort.bcimtl", "s4_run1_raw.fif", *events).output
     assert "accuracy" not in run("predict", "person.bcimtl", "s4_run2_raw.fif", *events).output
     assert pd.read_csv("probabilities.csv")["label"].isna().all()
 
@@ -107,6 +108,8 @@ def test_a_study_s_subjects_are_told_apart():
         ("adapt cohort.bcimtl study.toml --subject 4 --run 7", "There is no run '7'"),
         ("predict study.toml s4_run1_raw.fif", "not a bcimtl model file"),
         ("predict cohort.bcimtl absent.fif", "absent.fif"),
+        ("predict cohort.bcimtl .", "This is a folder"),
+        ("fit study.toml --paradigm ssvep", "--frequency 13"),
     ],
 )
 def test_mistakes_are_named_and_cost_no_file(words, message, tmp_path):
@@ -115,3 +118,56 @@ def test_mistakes_are_named_and_cost_no_file(words, message, tmp_path):
     assert outcome.exit_code == 1
     assert message in outcome.output
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def refit(before="", after="", paradigm="motor-imagery"):
+    Path("other.toml").write_text(before + STUDY + after)
+    return run("fit", "other.toml", "--paradigm", paradigm, "--exclude", 4)
+
+
+def test_a_personal_model_serves_nobody_else():
+    run("adapt", "cohort.bcimtl", "study.toml", "--subject", 4, "--run", 1)
+    for command in "adapt", "predict":
+        outcome = run(command, "person.bcimtl", "s4_run2_raw.fif", "--subject", 5)
+        assert "personal model of subject '4', not of '5'" in outcome.output
+        assert not run(command, "person.bcimtl", "study.toml", "--subject", 4, "--run", 2).exit_code
+
+
+def test_trials_that_are_left_out_are_counted():
+    assert "trials were left out" in refit(after="crop = [0, 29]").output
+    for command in "adapt", "predict":
+        assert "trials were left out" in run(command, "cohort.bcimtl", "s4_run1_raw.fif").output
+
+
+def test_events_whose_meaning_varies_must_be_named():
+    swapped = '{ when = { run = 2 }, events = { "class 1" = "right", "class 2" = "=left" } }'
+    assert not refit(before=f"event_maps = [{swapped}]").exit_code
+    assert "--event EVENT=CLASS" in run("adapt", "cohort.bcimtl", "s4_run2_raw.fif").output
+
+
+def test_a_lone_recording_does_not_tell_its_subject_s_delay():
+    Path("subjects.csv").write_text("subject,lag\n1,0\n2,0\n3,0.1\n4,0.2\n")
+    assert not refit(after='[subjects]\ntable = "subjects.csv"\ndelay = "lag"').exit_code
+    assert "sets delay by subject" in run("adapt", "cohort.bcimtl", "s4_run1_raw.fif").output
+    assert not run("adapt", "cohort.bcimtl", "other.toml", "--subject", 4).exit_code
+
+
+def test_one_recording_under_two_subjects_is_refused():
+    shutil.copy("s1_run1_raw.fif", "s2_run2_raw.fif")
+    assert "The same recording is there twice" in refit().output
+
+
+def test_flicker_rates_come_from_the_study():
+    refit(after='[features]\nkind = "cca"\nfrequencies = [9, 12]', paradigm="ssvep")
+    assert list(bcimtl.load("cohort.bcimtl").frequencies) == [9, 12]
+
+
+def test_only_an_earlier_output_is_replaced():
+    np.savez("epochs.npz", X=np.ones(3))
+    Path("muse.csv").write_text("timestamps,TP9\n0,1\n")
+    predict = ["predict", "cohort.bcimtl", "s4_run1_raw.fif", "--out"]
+    adapt = ["adapt", "cohort.bcimtl", "--out"]
+    for words in [*predict, "muse.csv"], [*predict, "s4_run2_raw.fif"], [*adapt, "epochs.npz"]:
+        assert "another kind of file" in run(*words).output
+    for words in [[*predict, "new.csv"], [*adapt, "new.bcimtl"]] * 2:
+        assert not run(*words).exit_code
