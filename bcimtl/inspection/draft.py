@@ -80,6 +80,8 @@ def draft_study(survey: Survey, home: Path) -> str:
     lines += ["\n[evaluation]", *_evaluation(files, has_events)]
     lines += ["", *_comment("Each subject alone, everyone as one, and multitask learning.")]
     lines += ["[models.stl]", "[models.pooled]", "[models.mtl]"]
+    lines += ["", *_comment("The Decoder makes its own features, and `bcimtl fit` saves it.")]
+    lines += ["# [models.decoder]", f'# paradigm = "{suggestion.paradigm}"']
     return "\n".join(lines) + "\n"
 
 

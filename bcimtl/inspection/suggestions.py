@@ -24,6 +24,7 @@ class Suggestion:
     kind: str
     epochs: dict[str, Any] = field(default_factory=dict)
     hint: str = ""
+    paradigm: str = "motor-imagery"  # a Decoder's
 
 
 def class_events(recordings: Sequence[FileSummary]) -> tuple[dict[str, int], dict[str, int]]:
@@ -59,17 +60,18 @@ def suggest_analysis(recordings: Sequence[FileSummary], events: Sequence[str]) -
         return Suggestion("The files hold epochs, which are used whole.", "tangent", hint=hint)
     if not events:
         reason = "Each file holds one class, and is cut into back-to-back trials (seconds)."
-        return Suggestion(reason, "tangent", {**band(4, 30), "length": 2})
+        return Suggestion(reason, "tangent", {**band(4, 30), "length": 2}, paradigm="mental-task")
     interval = _interval(recordings, events)
     apart = f"Events are {interval:.2g} s apart"
     if interval < _ERP_INTERVAL:
         epochs = {**band(1, 30), "tmin": 0, "tmax": 0.8}
-        return Suggestion(f"{apart}, which suggests evoked potentials.", "xdawn", epochs)
+        reason = f"{apart}, which suggests evoked potentials."
+        return Suggestion(reason, "xdawn", epochs, paradigm="erp")
     times = {"tmin": 0.5, "tmax": min(3.5, int(10 * interval) / 10 - 0.5)}
     if all(name.startswith(("O", "PO", "Iz")) for each in recordings for name in each.channels):
         reason = f"{apart} and all channels are occipital, which suggests SSVEP."
         hint = 'for SSVEP, set kind = "cca" and add the flicker rates: frequencies = [...]'
-        return Suggestion(reason, "tangent", {**band(5, 45), **times}, hint)
+        return Suggestion(reason, "tangent", {**band(5, 45), **times}, hint, paradigm="ssvep")
     reason = f"{apart}, which suggests lasting states such as motor imagery."
     return Suggestion(reason, "tangent", {**band(8, 30), **times})
 

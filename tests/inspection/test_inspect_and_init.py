@@ -145,3 +145,10 @@ def test_the_committed_studies_are_inits_after_five_edits_at_most(data_dir, name
     edits = [max(b - a, d - c) for tag, a, b, c, d in changes.get_opcodes() if tag != "equal"]
     assert sum(edits) <= 5
     assert study.cohort.load(subject).table["label"].value_counts().to_dict() == counts
+
+
+def test_the_draft_s_last_lines_add_the_decoder(folder, tmp_path):
+    text = draft_study(inspect(folder), tmp_path)
+    text = text.replace("# [models.decoder]\n# ", "[models.decoder]\n")
+    (tmp_path / "study.toml").write_text(text, "utf-8")
+    assert read_study(tmp_path / "study.toml").models["decoder"].paradigm == "motor-imagery"
