@@ -27,10 +27,13 @@ _HOMES = {
     "SubspaceMixtureClassifier": "bcimtl.models.mixture",
     "SubspaceMixtureRegressor": "bcimtl.models.mixture",
 }
+_MODULES = ("data", "features", "report", "signal")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'bcimtl' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -48,3 +48,7 @@ def test_bad_input_gives_one_message_and_no_outputs(tmp_path, text, cause):
 def test_help_loads_no_scientific_library():
     code = "import sys, bcimtl.cli; print(*{'numpy', 'mne', 'torch'} & set(sys.modules), end='')"
     assert subprocess.check_output([sys.executable, "-c", code]) == b""
+
+
+def test_modules_need_no_import_of_their_own():
+    subprocess.check_call([sys.executable, "-c", "import bcimtl; bcimtl.signal.burg"])
