@@ -52,3 +52,13 @@ def test_help_loads_no_scientific_library():
 
 def test_modules_need_no_import_of_their_own():
     subprocess.check_call([sys.executable, "-c", "import bcimtl; bcimtl.signal.burg"])
+
+
+def test_output_survives_a_windows_code_page(tmp_path):
+    study = tmp_path / "study.toml"
+    study.write_text(
+        '[data]\nsource = "simulated"\nn_subjects = 2\nn_trials = 4\n[models.mdm]\n[models.csp-lda]'
+    )
+    arguments = ["run", str(study), "--jobs", "1", "--out", str(tmp_path / "out")]
+    outcome = CliRunner(charset="cp1252").invoke(app, arguments, catch_exceptions=False)
+    assert "csp-lda − mdm" in outcome.stdout_bytes.decode()

@@ -1,5 +1,7 @@
 """The `bcimtl` command. The library is imported only once a command needs it."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -25,3 +27,7 @@ def main(
     ] = False,
 ) -> None:
     """Bayesian multitask learning for offline brain-computer interface analysis."""
+    # Redirected output on Windows would be in a code page that has no minus sign.
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
