@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from rich import box, progress
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -15,6 +16,7 @@ from bcimtl.report.answer import answer
 from bcimtl.report.tables import TextTable, difference_table, summary_table
 
 _LOG_INTERVAL = 30.0  # seconds between the lines of a log
+_WIDEST = 24
 _MOST_NOTES = 12
 
 
@@ -79,8 +81,13 @@ def print_summary(study: StudyResult, console: Console | None = None) -> None:
 
 
 def _render(table: TextTable) -> Table:
+    # Figures stay on one line, and headers make way for them. Names wrap in what is left.
+    columns = [Column(Text(table.header[0]), overflow="fold")]
+    for name, *cells in list(zip(table.header, *table.rows, strict=True))[1:]:
+        width = min(max(map(cell_len, [*name.split(), *cells])), _WIDEST)
+        columns.append(Column(Text(name), overflow="fold", width=width))
     rendered = Table(
-        *(Column(Text(name), overflow="fold") for name in table.header),
+        *columns,
         title=table.title,
         caption=table.footnote or None,
         box=box.SIMPLE_HEAD,

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from rich.console import Console
 
-from bcimtl import Cohort, InputError, run_study
+from bcimtl import Cohort, InputError, run_study, simulate_cohort
 from bcimtl.report import outputs, plot_subjects, print_summary, write_outputs
 from bcimtl.report.figures import draw_all
 from bcimtl.report.folder import replace_together
@@ -150,3 +150,12 @@ def test_an_unusable_folder_is_refused(tmp_path):
     (tmp_path / "report.html").mkdir()
     with pytest.raises(InputError, match="it is a folder"):
         replace_together(tmp_path, {"report.html": b""})
+
+
+def test_long_model_names_stay_whole_in_a_narrow_terminal():
+    cohort = simulate_cohort(n_subjects=3, n_trials=4)
+    study = run_study(cohort, models=["tangent-lr", "recentred-pooling"], controls=False, n_jobs=1)
+    console = Console(record=True, width=80)
+    print_summary(study, console)
+    differences = console.export_text().partition("Difference")[2].partition("On average")[0]
+    assert "recentred-pooling" in differences

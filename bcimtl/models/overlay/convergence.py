@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bcimtl.errors import listing
+from bcimtl.errors import import_extra, listing
 from bcimtl.models.overlay.fitted import Fitted
 from bcimtl.models.overlay.fitting import Chains
 from bcimtl.models.overlay.layout import SUBJECT
@@ -83,18 +83,15 @@ def diagnose(fitted: Fitted) -> Diagnostics:
 
 def to_xarray(fitted: Fitted) -> "xarray.Dataset":
     """The unthinned draws, with dimensions (chain, draw, ...)."""
-    try:
-        import xarray
-    except ImportError:
-        raise ImportError('Exporting draws needs xarray: pip install "bcimtl[arviz]"') from None
+    xr = import_extra("xarray", "arviz")
 
-    def dataset(chains: Chains) -> xarray.Dataset:
+    def dataset(chains: Chains) -> "xarray.Dataset":
         named = [*named_draws(fitted, chains)]
         named += [("acceptance", chains.run.acceptance, {}), ("diverging", chains.run.diverged, {})]
         coords = {"chain": np.arange(len(chains.run.acceptance))}
         coords["draw"] = np.arange(chains.run.n_draws)
-        return xarray.Dataset(
-            {name: xarray.DataArray(draws, coords | axes) for name, draws, axes in named}
+        return xr.Dataset(
+            {name: xr.DataArray(draws, coords | axes) for name, draws, axes in named}
         )
 
     parts = [dataset(chains) for chains in fitted.chains]
@@ -102,7 +99,7 @@ def to_xarray(fitted: Fitted) -> "xarray.Dataset":
         return parts[0]
     # Each subject stopped on its own, so the longer runs are cut to the shortest.
     subjects = pd.Index(fitted.plan.roster.ids, name=SUBJECT)
-    return xarray.concat(parts, subjects, join="inner").transpose("chain", "draw", ...)
+    return xr.concat(parts, subjects, join="inner").transpose("chain", "draw", ...)
 
 
 def named_draws(
