@@ -250,6 +250,7 @@ def test_a_missing_extra_names_its_command(tmp_path, monkeypatch):
 
 
 def test_moabb_gives_the_epochs_of_its_own_paradigm():
+    pytest.importorskip("moabb")
     from moabb.datasets.fake import FakeDataset
     from moabb.paradigms import MotorImagery
 
@@ -268,6 +269,7 @@ def test_moabb_gives_the_epochs_of_its_own_paradigm():
 
 
 def test_a_study_file_names_a_moabb_set(tmp_path):
+    pytest.importorskip("moabb")
     (tmp_path / "study.toml").write_text(
         '[data]\nsource = "moabb"\ndataset = "FakeDataset"\nsubjects = [2]\n'
         'events = { fake1 = "a", fake2 = "b" }\n'

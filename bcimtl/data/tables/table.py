@@ -71,7 +71,7 @@ class Table:
         """A column as it was typed, with "" for an empty cell unless each is `required`."""
         cells = self.cells[column]
         text = cells.astype(object).where(cells.notna(), "").astype(str).str.strip()
-        text = text if text.str.isascii().all() else text.str.normalize("NFC")
+        text = text if all(map(str.isascii, text)) else text.str.normalize("NFC")
         if required:
             self.refuse(text == "", column, "is empty")
         return text
