@@ -90,9 +90,7 @@ def to_xarray(fitted: Fitted) -> "xarray.Dataset":
         named += [("acceptance", chains.run.acceptance, {}), ("diverging", chains.run.diverged, {})]
         coords = {"chain": np.arange(len(chains.run.acceptance))}
         coords["draw"] = np.arange(chains.run.n_draws)
-        return xr.Dataset(
-            {name: xr.DataArray(draws, coords | axes) for name, draws, axes in named}
-        )
+        return xr.Dataset({name: xr.DataArray(draws, coords | axes) for name, draws, axes in named})
 
     parts = [dataset(chains) for chains in fitted.chains]
     if not fitted.plan.separate:
