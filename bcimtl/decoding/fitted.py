@@ -55,14 +55,11 @@ class Fitted:
                 prepared.append(preparation.align(trials.epochs.select(rows)))
         preparation = preparation.with_covariance(prepared)
         prepared = [preparation.complete(each) for each in prepared]
-        front = recipe.front(
-            [
-                Session(
-                    preparation.signals(in_unit(each, usual_amplitude(each))), trials.codes[rows]
-                )
-                for each, (_, _, rows) in zip(prepared, groups, strict=True)
-            ]
-        )
+        sessions = [
+            Session(preparation.signals(in_unit(each, usual_amplitude(each))), trials.codes[rows])
+            for each, (_, _, rows) in zip(prepared, groups, strict=True)
+        ]
+        front = recipe.front(sessions)
 
         people: list[Person] = []
         features: list[NDArray] = []
@@ -77,7 +74,7 @@ class Fitted:
         order = np.concatenate([np.flatnonzero(rows) for _, _, rows in groups])
         model = recipe.fit_model(
             front,
-            np.concatenate(features),
+            front.training_features(sessions, np.concatenate(features)),
             _labels(trials.codes[order]),
             owners[order],
             trials.sessions[order],

@@ -64,9 +64,14 @@ class Recipe:
     def front(self, sessions: Sequence[Session]) -> Front:
         """The features, learned from the cohort."""
         if self.features is not None:
-            from bcimtl.decoding.fronts.supplied import Supplied  # pyRiemann is slow to import
+            # Here, as these import pyRiemann, which is slow.
+            from bcimtl.decoding.fronts.foreign import Foreign
+            from bcimtl.decoding.fronts.supplied import Supplied
+            from bcimtl.features import EpochFeatures
 
-            return Supplied.fit(sessions, self.features)
+            if isinstance(self.features, EpochFeatures):
+                return Supplied.fit(sessions, self.features)
+            return Foreign.fit(sessions, self.features)
         axes = sessions[0].signals.axes()
         highest = min(self.band[1], axes.sfreq / 2)
         if self.paradigm == "erp":

@@ -250,9 +250,9 @@ def recentred_pooling() -> Baseline:
 
 def xdawn(n_filters: int = 2, sharing: Sharing = "stl") -> Baseline:
     """Logistic regression on xDAWN covariances in the tangent space, for evoked potentials."""
-    from bcimtl.features import XdawnCovariances
+    from bcimtl.evaluation.views import UsualXdawn
 
-    features = XdawnCovariances(n_filters)
+    features = UsualXdawn(n_filters)
     return Baseline(_logistic(), sharing=sharing, inputs=features, tune={"C": _PENALTIES})
 
 

@@ -102,10 +102,13 @@ class FoldMaker:
         if like is not None:
             subjects = np.full(len(subjects), "everybody")
         learned = per_row(train if like is None else like)
-        fitted = clone(stage.feature)
-        fitted.fit_reduced(summary[learned], subjects[learned], per_row(labels)[learned])
+        lesson = summary[learned], subjects[learned], per_row(labels)[learned]
+        fitted = clone(stage.feature).fit_reduced(*lesson)
         both = per_row(train | test)
         X = fitted.transform_reduced(summary[both], subjects[both])
+        if stage.feature.uses_labels and (learned & both).any():
+            trials = per_row(np.arange(len(train)))[learned]
+            X[learned[both]] = fitted.training_features(*lesson, trials)
         return X[per_row(train)[both]], X[per_row(test)[both]]
 
 

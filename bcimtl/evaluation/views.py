@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bcimtl.data import Signals
 from bcimtl.evaluation.digests import digest
-from bcimtl.features import EpochFeatures
+from bcimtl.features import EpochFeatures, XdawnCovariances
 from bcimtl.features.covariance import shrunk_covariances
 
 _FLOOR = 1e-10  # of the subject's mean power; matters only if a whole trial is flat
@@ -70,6 +70,12 @@ class Covariances(_Unflattened):
 
     def _recentre(self, reduced: NDArray, reference: float) -> NDArray:
         return reduced / reference + _FLOOR * np.eye(reduced.shape[-1])
+
+
+class UsualXdawn(XdawnCovariances):
+    """As the field's pipelines have it: the model learns from the trials that made the filters."""
+
+    training_features = EpochFeatures.training_features
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,8 +49,8 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     def fit_transform(
         self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None
     ) -> NDArray:
-        """Learn each subject's reference, and return these trials' features."""
-        return self.transform_reduced(self._fit(X, y, subjects), subjects)
+        """Learn each subject's reference, and return `training_features` of these trials."""
+        return self.training_features(self._fit(X, y, subjects), subjects, y)
 
     def transform(self, X: Any, subjects: ArrayLike | None = None) -> NDArray:
         """Features (n_trials, n_features) of subjects that `fit` has seen."""
@@ -74,8 +74,7 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
         self, reduced: NDArray, subjects: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> Self:
         """Learn each subject's reference from the summaries of their training trials."""
-        groups = _rows_by_subject("subject" if subjects is None else subjects, len(reduced))
-        self.references_ = self._references(reduced, groups, y)
+        self.references_ = self._references(reduced, rows_by_subject(subjects, len(reduced)), y)
         return self
 
     def transform_reduced(self, reduced: NDArray, subjects: ArrayLike | None = None) -> NDArray:
@@ -86,7 +85,7 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
                 "subjects= to say whose trials these are."
             )
         ids = next(iter(self.references_)) if subjects is None else subjects
-        groups = _rows_by_subject(ids, len(reduced))
+        groups = rows_by_subject(ids, len(reduced))
         if unknown := [subject for subject in groups if subject not in self.references_]:
             raise InputError(
                 f"Unknown subject {listing(unknown)}. For a new person, fit a clone of these "
@@ -94,6 +93,20 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
             )
         parts = [self._recentre(reduced[rows], self.references_[s]) for s, rows in groups.items()]
         return np.concatenate(parts)[np.argsort(np.concatenate(list(groups.values())))]
+
+    def training_features(
+        self,
+        reduced: NDArray,
+        subjects: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        trials: NDArray | None = None,
+    ) -> NDArray:
+        """Features (n_trials, n_features) for a model to learn from, of the trials just fitted.
+
+        They are those of `transform_reduced`, unless the reference was learned from the labels.
+        If the rows are windows, `trials` numbers each one's trial.
+        """
+        return self.transform_reduced(reduced, subjects)
 
     def _references(self, reduced: NDArray, rows: Rows, y: ArrayLike | None) -> dict[str, Any]:
         return {subject: self._reference(reduced[own]) for subject, own in rows.items()}
@@ -135,8 +148,9 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
         return Signals(data, given.get("sfreq", 1.0), list(names), given.get("tmin", 0.0))
 
 
-def _rows_by_subject(subjects: ArrayLike, n_trials: int) -> Rows:
+def rows_by_subject(subjects: ArrayLike | None, n_trials: int) -> Rows:
+    """The rows of each id in `subjects` (n_trials,); without ids, all are one person's."""
     if not n_trials:
         raise InputError("There are no trials.")
-    ids = text_per_trial(subjects, "subject", n_trials)
+    ids = text_per_trial("subject" if subjects is None else subjects, "subject", n_trials)
     return pd.Series(ids).groupby(ids).indices

@@ -13,9 +13,10 @@ from scipy.linalg import eigh
 
 from bcimtl.data.trials import Signals, text_per_trial
 from bcimtl.errors import InputError, listing
-from bcimtl.features.base import EpochFeatures, Rows
+from bcimtl.features.base import EpochFeatures, Rows, rows_by_subject
 from bcimtl.features.covariance import shrunk_covariances
 from bcimtl.features.filter_bank import Bands, band_covariances, band_names
+from bcimtl.features.holding_out import held_out_blocks
 from bcimtl.features.tangent import pair_names, tangent_origin, tangent_vectors
 from bcimtl.features.waveforms import decimated
 from bcimtl.signal.checks import check_order
@@ -27,6 +28,29 @@ class _ClassFilters(EpochFeatures):
     n_filters: int
     uses_labels = True
 
+    def training_features(
+        self,
+        reduced: NDArray,
+        subjects: ArrayLike | None = None,
+        y: ArrayLike | None = None,
+        trials: NDArray | None = None,
+    ) -> NDArray:
+        """Each trial through filters that were learned without it, (n_trials, n_features).
+
+        Filters separate the trials that they were learned from even if those are noise, and a
+        model would trust that. A subject with one trial of a class has none to spare: their
+        features are all zero, which is their centre.
+        """
+        assert y is not None
+        labels = text_per_trial(y, "label", len(reduced))
+        width = self._recentre(reduced[:1], next(iter(self.references_.values()))).shape[1]
+        features = np.zeros((len(reduced), width))
+        for own in rows_by_subject(subjects, len(reduced)).values():
+            for held in held_out_blocks(labels[own], None if trials is None else trials[own]):
+                without = self._learned(reduced[own[~held]], labels[own[~held]])
+                features[own[held]] = self._recentre(reduced[own[held]], without)
+        return features
+
     def _references(self, reduced: NDArray, rows: Rows, y: ArrayLike | None) -> dict[str, Any]:
         check_order(self.n_filters, "n_filters")
         if y is None:
@@ -35,14 +59,15 @@ class _ClassFilters(EpochFeatures):
         self.classes_ = np.unique(labels)
         if len(self.classes_) < 2:
             raise InputError(f"{type(self).__name__} needs trials of two classes.")
-        references = {}
         for subject, own in rows.items():
-            members = labels[own] == self.classes_[:, None]
-            if absent := self.classes_[~members.any(axis=1)].tolist():
+            if absent := np.setdiff1d(self.classes_, labels[own]).tolist():
                 raise InputError(f"Subject {subject} has no training trial of {listing(absent)}.")
-            filters = self._filters(reduced[own], members)
-            references[subject] = filters, self._reference(self._filtered(reduced[own], filters))
-        return references
+        return {subject: self._learned(reduced[own], labels[own]) for subject, own in rows.items()}
+
+    def _learned(self, reduced: NDArray, labels: NDArray) -> tuple[Any, Any]:
+        """One subject's filters, and the centre of what they pass."""
+        filters = self._filters(reduced, labels == self.classes_[:, None])
+        return filters, self._reference(self._filtered(reduced, filters))
 
     def _filter_names(self, n_channels: int) -> list[str]:
         numbers = range(1, min(self.n_filters, n_channels) + 1)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from mne.decoding import CSP as MneCSP
 from numpy.testing import assert_allclose, assert_array_equal
+from pyriemann.spatialfilters import Xdawn
 from sklearn.metrics import log_loss
 
 from bcimtl import InputError, OverlayClassifier, RandomCoefficientsClassifier
@@ -156,3 +158,32 @@ def test_filters_that_learn_from_labels_find_nothing_in_noise(lab, features):
     decoder = lab.unfitted("motor-imagery", sfreq=100, features=features)
     personal = decoder.fit(X[:120], y[:120], np.repeat(range(4), 30)).adapt(X[120:140], y[120:140])
     assert log_loss(y[140:], personal.predict_proba(X[140:])) < 0.8  # guessing gives 0.69
+
+
+@pytest.mark.parametrize("n_subjects", [1, 3])
+@pytest.mark.parametrize("features", [MneCSP(), Xdawn(1)], ids=["MNE", "pyRiemann"])
+def test_another_library_s_filters_find_nothing_in_noise(lab, features, n_subjects):
+    X, y = np.random.default_rng(0).standard_normal((260, 24, 100)), np.arange(260) % 2
+    decoder = lab.unfitted("motor-imagery", sfreq=100, features=features)
+    decoder.fit(X[:60], y[:60], np.arange(60) * n_subjects // 60)
+    assert log_loss(y[60:], decoder.predict_proba(X[60:])) < 0.8
+
+
+class Shuffling(MneCSP):
+    """Each fit has its own order and signs of the components."""
+
+    def fit(self, X, y):
+        rng = np.random.default_rng(int(1e3 * np.abs(X).sum()))
+        self.mixing_ = rng.permutation(np.diag(rng.choice([-1, 1], self.n_components)))
+        return super().fit(X, y)
+
+    def transform(self, X):
+        return super().transform(X) @ self.mixing_
+
+
+def test_an_effect_is_found_whatever_the_order_and_signs_of_foreign_components(lab):
+    X, y = np.random.default_rng(0).standard_normal((200, 8, 100)), np.arange(200) % 2
+    X[y == 1, 0] *= 2
+    decoder = lab.unfitted("motor-imagery", sfreq=100, features=Shuffling())
+    decoder.fit(X[:100], y[:100], np.arange(100) // 20)
+    assert log_loss(y[100:], decoder.predict_proba(X[100:])) < 0.15

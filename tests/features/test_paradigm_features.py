@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from pyriemann.estimation import Covariances
 from pyriemann.spatialfilters import CSP as PyRiemannCSP
 from pyriemann.spatialfilters import Xdawn
+from scipy.stats import ttest_ind
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
@@ -16,6 +17,7 @@ from statsmodels.multivariate.cancorr import CanCorr
 
 from bcimtl import InputError
 from bcimtl.features import CSP, CanonicalCorrelations, FilterBank, Waveforms, XdawnCovariances
+from bcimtl.features.holding_out import held_out_blocks
 
 TIMES = np.arange(128) / 128
 Y = np.tile(["a", "b"], 30)
@@ -64,9 +66,26 @@ def test_csp_spans_pyriemanns_features():
     X = epochs()
     expected = make_pipeline(Covariances("oas"), PyRiemannCSP(4)).fit_transform(X, Y)
     expected -= expected.mean(axis=0)
-    ours = CSP(2).fit_transform(X, Y)
+    ours = CSP(2).fit(X, Y).transform(X)
     assert_allclose(ours[:, ours[0].argsort()], expected[:, expected[0].argsort()], atol=1e-6)
     assert ours[Y == "b", 2].mean() > 0.1  # the first filter of b passes b's wave
+
+
+@pytest.mark.parametrize("feature", [CSP(), XdawnCovariances(sfreq=128)], ids=repr)
+def test_filters_do_not_separate_the_noise_that_they_were_fitted_on(feature):
+    X = np.random.default_rng(0).standard_normal((len(Y), 24, len(TIMES))).cumsum(axis=2)
+
+    def separation(features):
+        return np.abs(ttest_ind(features[Y == "a"], features[Y == "b"]).statistic).max()
+
+    assert separation(feature.fit_transform(X, Y)) < 4 < 6 < separation(feature.transform(X))
+    assert not feature.fit_transform(X[:3], Y[:3]).any()  # b has no trial to spare
+
+
+def test_a_trials_windows_are_held_out_together():
+    trials = np.repeat([3, 4, 7, 9], 5)
+    blocks = held_out_blocks(np.repeat(["a", "b", "a", "b"], 5), trials)
+    assert [trials[held].tolist() for held in blocks] == [[3] * 5 + [4] * 5, [7] * 5 + [9] * 5]
 
 
 def test_xdawn_filters_are_pyriemanns():

@@ -1,6 +1,7 @@
 """The stages that every kind of features has."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,10 @@ class Front(ABC):
     @abstractmethod
     def transform(self, summaries: NDArray, reference: Any) -> NDArray:
         """The features (n_trials, n_features) of later trials."""
+
+    def training_features(self, sessions: Sequence[Session], features: NDArray) -> NDArray:
+        """What the model learns from, given the cohort's features from `calibrate`."""
+        return features
 
 
 class OwnFront(Front):

@@ -1,0 +1,115 @@
+"""Another library's transformer of epochs, which the user chose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import mne
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from sklearn.base import clone
+from sklearn.preprocessing import StandardScaler
+
+from bcimtl.data.trials import Signals
+from bcimtl.decoding.fronts.base import Front, Session
+from bcimtl.errors import InputError
+from bcimtl.features.holding_out import N_BLOCKS, held_out_blocks
+from bcimtl.models.base import UNLABELLED
+from bcimtl.models.discriminant import MultitaskDiscriminant
+
+_MOST_SUPERVISED = 10_000  # features; matching them between fits takes their square in memory
+
+
+@dataclass(frozen=True)
+class Foreign(Front):
+    """Any scikit-learn transformer. It knows nothing of sessions, so one fit serves everyone."""
+
+    transformer: Any
+
+    @classmethod
+    def fit(cls, sessions: Sequence[Session], transformer: Any) -> Self:
+        """Fit a copy of the transformer to everyone's labelled trials."""
+        _, data, codes, _ = _labelled(sessions)
+        return cls(_fitted(transformer, data, codes))
+
+    @property
+    def unseen(self) -> None:
+        return None
+
+    def default_model(self) -> MultitaskDiscriminant:
+        return MultitaskDiscriminant()
+
+    def reduce(self, signals: Signals) -> NDArray:
+        return _outputs(self.transformer, signals.data)
+
+    def calibrate(
+        self, summaries: NDArray, codes: NDArray, start: Any, trust: float
+    ) -> tuple[Any, NDArray]:
+        return start, summaries
+
+    def transform(self, summaries: NDArray, reference: Any) -> NDArray:
+        return summaries
+
+    def training_features(self, sessions: Sequence[Session], features: NDArray) -> NDArray:
+        """If the transformer learns from labels, each trial's come from a fit without it."""
+        rows, data, codes, owners = _labelled(sessions)
+        own = features[rows]
+        # No tag says whether a transformer reads its labels, so it is given wrong ones.
+        others = np.random.default_rng(0).permutation(codes)
+        others = np.roll(codes, 1) if (others == codes).all() else others
+        misled = _outputs(_fitted(self.transformer, data, others), data)
+        if np.ptp(misled - own) <= 1e-6 * np.ptp(own):
+            return features
+        if own.shape[1] > _MOST_SUPERVISED:
+            raise InputError(
+                f"features gives {own.shape[1]} values a trial, but a transformer that learns from "
+                f"labels or draws random numbers may give at most {_MOST_SUPERVISED}."
+            )
+        if not (blocks := _blocks(codes, owners)):
+            raise InputError("features learns from labels, so it needs two trials of each class.")
+        features = features.copy()
+        for held in blocks:
+            outputs = _outputs(_fitted(self.transformer, data[~held], codes[~held]), data)
+            features[rows[held]] = _matched(outputs[held], outputs[~held], own[~held])
+        return features
+
+
+def _labelled(sessions: Sequence[Session]) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """The labelled trials' rows, epochs, class codes and sessions' numbers."""
+    codes = np.concatenate([each.codes for each in sessions])
+    owners = np.repeat(np.arange(len(sessions)), [len(each.codes) for each in sessions])
+    rows = np.flatnonzero(codes != UNLABELLED)
+    data = np.concatenate([each.signals.data[each.codes != UNLABELLED] for each in sessions])
+    return rows, data, codes[rows], owners[rows]
+
+
+def _fitted(transformer: Any, data: NDArray, codes: NDArray) -> Any:
+    with mne.use_log_level("warning"):  # MNE's would narrate each of seven fits
+        return clone(transformer).fit(data, codes)
+
+
+def _outputs(transformer: Any, data: NDArray) -> NDArray:
+    return np.reshape(transformer.transform(data), (len(data), -1)).astype(float)
+
+
+def _blocks(codes: NDArray, owners: NDArray) -> list[NDArray[np.bool_]]:
+    """Whole sessions, as a new person's will be, if the others then have every class."""
+    numbers = np.unique(owners)
+    blocks = [np.isin(owners, part) for part in np.array_split(numbers, N_BLOCKS) if len(part)]
+    if all(np.isin(codes, codes[~held]).all() for held in blocks):
+        return blocks
+    return held_out_blocks(codes)
+
+
+def _matched(features: NDArray, known: NDArray, wanted: NDArray) -> NDArray:
+    """`features` with their columns ordered, signed and scaled as turns `known` into `wanted`.
+
+    Two fits may give the same components in another order, or with another sign.
+    """
+    ours, theirs = StandardScaler().fit(known), StandardScaler().fit(wanted)
+    products = theirs.transform(wanted).T @ ours.transform(known)
+    rows, columns = linear_sum_assignment(np.abs(products), maximize=True)
+    matched = np.zeros((len(features), wanted.shape[1]))
+    matched[:, rows] = ours.transform(features)[:, columns] * np.sign(products[rows, columns])
+    return theirs.inverse_transform(matched)
