@@ -59,6 +59,14 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from None
 
 
+def reason(error: OSError) -> str:
+    """Why a file could not be written. Windows denies access to one that is open elsewhere."""
+    text = error.strerror or str(error)
+    if isinstance(error, PermissionError):
+        return f"{text}. If another program, such as a spreadsheet, has a file open, close it."
+    return f"{text}."
+
+
 def listing(names: Iterable[object], limit: int = 12) -> str:
     """Quote the first few names, for a message."""
     quoted = [repr(str(name)) if isinstance(name, str) else str(name) for name in names]

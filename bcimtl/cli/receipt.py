@@ -50,7 +50,8 @@ def leave(
     absolute = [(str(path.absolute()), depth) for path, depth in places]
     with suppress(OSError):
         inputs = list(_survey(absolute))
-        if all(changed < started for _, _, _, changed in inputs):
+        # On Windows the second time is that of the file's creation.
+        if all(max(times) < started for _, _, *times in inputs):
             outputs = {file.relative_to(out).as_posix(): file_digest(file) for file in files}
             receipt = {"request": request, "places": absolute, "inputs": _digest(inputs)}
             receipt |= {"outputs": outputs, "summary": summary}  # type: ignore[dict-item]

@@ -5,11 +5,12 @@ import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from threading import Lock, Thread
 from typing import Any
 
+import psutil
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from threadpoolctl import threadpool_limits
@@ -63,7 +64,8 @@ def fit_batches(batches: Sequence[Batch], n_jobs: int | None) -> Finished:
         batch_size=1,
         max_nbytes=None,  # memory maps are read-only, which Torch does not support
         return_as="generator_unordered",
-        initializer=_end_with_parent,
+        initializer=end_with,
+        initargs=(os.getpid(),),
     )
     try:
         yield from workers(delayed(fit_batch)(i, batches[i]) for i in longest_first(batches))
@@ -82,15 +84,17 @@ def fit_batch(index: int, batch: Batch) -> tuple[int, list[FoldPrediction]]:
         return index, predict_newcomers(batch.model, batch.source, batch.folds)
 
 
-def _end_with_parent() -> None:
-    """Have a worker stop once its study is killed, and not compute on for nobody."""
+def end_with(study: int) -> None:
+    """Have a worker stop once the process of this id is killed, and not compute on for nobody."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
+        # On Windows an orphan keeps its parent's id, so the process itself is watched.
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(study)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
         os._exit(1)
 
-    parent = os.getppid()
     Thread(target=watch, daemon=True).start()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from bcimtl.errors import InputError
+from bcimtl.errors import InputError, reason
 
 STATE = ".bcimtl"
 """The subfolder for the lock, the cache and files on their way in."""
@@ -62,7 +62,7 @@ def replace_together(folder: Path, contents: Mapping[str, bytes | None]) -> None
             staging.mkdir()
             _switch(folder, staging, contents)
         except OSError as error:
-            raise InputError(f"Cannot write the outputs to {folder}: {error}") from error
+            raise InputError(f"Cannot write the outputs to {folder}: {reason(error)}") from error
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 

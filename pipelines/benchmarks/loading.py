@@ -7,8 +7,6 @@ The files take 7.7 MB a subject in the temporary folder. Needs the `dev` extra, 
 """
 
 import argparse
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -18,6 +16,7 @@ from pathlib import Path
 import edfio
 import mne
 import numpy as np
+from fresh import peak_gigabytes
 from numpy.typing import NDArray
 from pyriemann.estimation import Covariances
 from pyriemann.tangentspace import TangentSpace as PeerTangentSpace
@@ -99,9 +98,8 @@ def main() -> None:
             job(folder, subjects[:1], channels)
         few, _ = timed(partial(ours, folder, tenth, channels))
         many, features = timed(partial(ours, folder, subjects, channels))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        gigabytes = peak_gigabytes()
         peer, expected = timed(partial(plain, folder, subjects, channels))
-    gigabytes = peak / 1e9 * (1 if sys.platform == "darwin" else 1024)
     print(f"{len(subjects)} subjects, {len(channels)} channels: {many:.1f} s, {gigabytes:.2f} GB")
     print(f"{many / few:.1f} times as long as {len(tenth)} subjects ({few:.1f} s)")
     print(f"{many / peer:.2f} times as long as the plain loop ({peer:.1f} s)")

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from functools import partial
@@ -195,6 +196,16 @@ def killed_and_resumed(folder, n_kills):
 @pytest.mark.parametrize("n_kills", [2, pytest.param(8, marks=pytest.mark.slow)])
 def test_a_killed_study_resumes_to_the_same_files(folder, n_kills):
     killed_and_resumed(folder, n_kills)
+
+
+def test_a_worker_ends_with_its_study_whoever_its_parent_is(monkeypatch):
+    ended = threading.Event()
+    monkeypatch.setattr(os, "_exit", lambda status: ended.set())
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as study:
+        batches.end_with(study.pid)
+        assert not ended.wait(0.2)
+        study.kill()
+        assert ended.wait(30)
 
 
 def test_a_second_run_keeps_out_of_a_folder_that_is_in_use(folder):

@@ -156,13 +156,20 @@ def test_other_files_are_refused_unread(models, path):
         bcimtl.Decoder().save(path)
 
 
-def test_a_failed_save_leaves_the_earlier_file(models, path, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
+@pytest.mark.parametrize(
+    ("step", "error", "message"),
+    [
+        ("fsync", OSError(28, "No space left on device"), "No space left"),
+        ("replace", OSError(13, "Access is denied"), "has a file open, close it"),
+    ],
+)
+def test_a_failed_save_leaves_the_earlier_file(models, path, monkeypatch, step, error, message):
+    def fail(*arguments):
+        raise error
 
     before = path.read_bytes()
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(InputError, match="No space left"):
+    monkeypatch.setattr(os, step, fail)
+    with pytest.raises(InputError, match=message):
         models["mixture"].save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
