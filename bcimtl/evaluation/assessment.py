@@ -38,6 +38,7 @@ class Fitted:
     classes: list[str] | None
     predictions: pd.DataFrame
     control_predictions: pd.DataFrame | None
+    mixing: pd.DataFrame  # each fit's model, rhat and ess; NaN unless it was sampled
     speller: Speller | None
     probe: View
     maker: FoldMaker
@@ -133,7 +134,7 @@ def _findings(study: Fitted, results: pd.DataFrame) -> Iterator[Finding]:
         yield from cautions.design_findings(study.plan.trials, study.plan.largest, study.data)
         if study.classes:
             yield controls.below_chance_finding(results, metric)
-    yield cautions.convergence_finding(results)
+    yield cautions.convergence_finding(results, study.mixing)
 
 
 def _descriptions(study: Fitted) -> tuple[pd.DataFrame | None, patterns.Patterns | None]:
@@ -167,5 +168,7 @@ def _notes(study: Fitted) -> Iterator[str]:
         fewest = getattr(model, "fewest_per_class", 1)
         if any(size in range(1, fewest) for size in study.protocol.n_per_class or ()):
             yield f"With fewer than {fewest} trials per class, model {name!r} only guesses."
+    if any(f.uses_labels for f in study.features) and 1 in (study.protocol.n_per_class or ()):
+        yield "With one trial per class, spatial filters leave no trial for a model to learn from."
     if study.speller:
         yield from study.speller.notes

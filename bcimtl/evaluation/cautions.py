@@ -54,17 +54,21 @@ def design_findings(trials: pd.DataFrame, splits: Sequence[Split], data: Data) -
         yield Finding("One class only", text, "some subjects have only one class")
 
 
-def convergence_finding(results: pd.DataFrame) -> Finding:
-    """Which fits did not converge, if any."""
+def convergence_finding(results: pd.DataFrame, mixing: pd.DataFrame) -> Finding:
+    """Which fits did not converge, if any. `mixing` has each fit's `model`, `rhat` and `ess`."""
     unsettled, size = results[~results["converged"]], size_column(results)
+    worst = mixing.dropna().groupby("model", sort=False).agg({"rhat": "max", "ess": "min"})
+    sampled = "; ".join(f"{name} {rhat:.3f}, {ess:.0f}" for name, rhat, ess in worst.itertuples())
+    sampled = sampled and f" Worst R-hat and fewest effective draws: {sampled}."
     if unsettled.empty:
-        return Finding("Convergence", "Every fit converged.")
+        return Finding("Convergence", f"Every fit converged.{sampled}")
     sizes = unsettled.groupby("model", sort=False)[size].unique()
     which = "; ".join(f"{model} at {', '.join(map(str, at))}" for model, at in sizes.items())
     text = (
         f"Some fits did not converge (by {SIZE_UNITS[size]}: {which}). {len(unsettled)} of the "
-        f"{len(results)} results rest on them and may change with a longer run: raise the "
-        "model's budget (max_draws or n_draws for the overlay network, else max_iter)."
+        f"{len(results)} results rest on them and may change with a longer run.{sampled} Raise "
+        "max_draws in the overlay network's settings (or n_draws, if that is set), and max_iter "
+        "in another model's."
     )
     return Finding("Convergence", text, "some fits did not converge")
 

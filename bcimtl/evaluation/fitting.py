@@ -61,7 +61,8 @@ def _predict_each(fitted: Any, fold: Any, traits: dict[str, pd.DataFrame]) -> Fo
     order = np.argsort(np.concatenate(tested))
     values = np.concatenate([part.values for part in parts])[order]
     converged = np.concatenate([part.converged for part in parts])[order]
-    return FoldPrediction(values, converged, parts[0].classes)
+    rhat, ess = max(part.rhat for part in parts), min(part.ess for part in parts)
+    return FoldPrediction(values, converged, parts[0].classes, rhat, ess)
 
 
 def _predict(fitted: Any, fold: Any, rows: NDArray[np.intp], **ids: NDArray) -> FoldPrediction:
@@ -70,7 +71,8 @@ def _predict(fitted: Any, fold: Any, rows: NDArray[np.intp], **ids: NDArray) -> 
     predict = fitted.predict_proba if is_classifier(fitted) else fitted.predict
     values = predict(np.asarray(fold.X_test[rows]), **ids)
     converged = np.full(len(rows), fitted.converged_)
-    return FoldPrediction(values, converged, getattr(fitted, "classes_", None))
+    rhat, ess = getattr(fitted, "rhat_", np.nan), getattr(fitted, "ess_", np.nan)
+    return FoldPrediction(values, converged, getattr(fitted, "classes_", None), rhat, ess)
 
 
 def _takes_sessions(model: Any) -> bool:

@@ -160,6 +160,7 @@ def _as_entry(predictions: Sequence[FoldPrediction]) -> Entry:
     entry: dict[str, NDArray] = {}
     for index, each in enumerate(predictions):
         entry |= {f"values{index}": each.values, f"converged{index}": each.converged}
+        entry[f"mixing{index}"] = np.array([each.rhat, each.ess])
         if each.classes is not None:
             entry[f"classes{index}"] = pd.Index(each.classes).to_numpy(str)
     return entry
@@ -167,6 +168,11 @@ def _as_entry(predictions: Sequence[FoldPrediction]) -> Entry:
 
 def _from_entry(entry: Entry, n_folds: int) -> list[FoldPrediction]:
     return [
-        FoldPrediction(entry[f"values{i}"], entry[f"converged{i}"], entry.get(f"classes{i}"))
+        FoldPrediction(
+            entry[f"values{i}"],
+            entry[f"converged{i}"],
+            entry.get(f"classes{i}"),
+            *entry[f"mixing{i}"],
+        )
         for i in range(n_folds)
     ]

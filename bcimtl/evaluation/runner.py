@@ -129,6 +129,11 @@ def _fit(
         classes=classes,
         predictions=tabulate(contenders, outcomes[: len(contenders)]),
         control_predictions=tabulate(controls, outcomes[len(contenders) :]) if controls else None,
+        mixing=pd.DataFrame(
+            {"model": name, "rhat": each.rhat, "ess": each.ess}
+            for name, own in zip(models, outcomes, strict=False)
+            for each in own.values()
+        ),
         speller=speller,
         probe=probe,
         maker=maker,

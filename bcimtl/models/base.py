@@ -42,6 +42,8 @@ class FoldPrediction:
     values: NDArray  # (n_test, n_classes) probabilities, or predicted targets
     converged: NDArray[np.bool_]  # (n_test,) whether the fit behind each prediction converged
     classes: NDArray | None = None  # the labels of the columns of `values`
+    rhat: float = np.nan  # of a sampled model: the worst over its monitored predictions
+    ess: float = np.nan  # and their least effective number of draws
 
 
 class MultitaskEstimator(BaseEstimator):
@@ -95,6 +97,8 @@ class MultitaskEstimator(BaseEstimator):
             predict(fold.X_test, subjects=fold.subjects_test),
             np.full(len(fold.X_test), self.converged_),
             getattr(self, "classes_", None),
+            getattr(self, "rhat_", np.nan),
+            getattr(self, "ess_", np.nan),
         )
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, log_loss
 
 from bcimtl import Cohort, InputError, run_study, simulate_cohort
 from bcimtl.evaluation.kinds import MODEL_KINDS
-from bcimtl.features import ARCoefficients, TangentSpace
+from bcimtl.features import CSP, ARCoefficients, TangentSpace
 
 COHORT = simulate_cohort(n_subjects=3, n_trials=6, n_channels=3, effect=0.7)
 
@@ -113,6 +113,24 @@ def test_unconverged_fits_are_named(make_spy):
     study = run_study(COHORT, models={"a": make_spy(), "b": make_spy(False)}, n_jobs=1)
     assert study.results["converged"].tolist() == [True, False] * 3
     assert "did not converge (by trials per class: b at all)" in study.cautions[0]
+    assert "R-hat" not in study.cautions[0]
+
+
+@pytest.mark.parametrize("protocol", ["within-subject", "leave-subjects-out"])
+def test_a_sampled_model_s_worst_mixing_is_reported_also_from_the_cache(
+    make_spy, protocol, tmp_path, monkeypatch
+):
+    def fit(self, X, *arguments, fit=make_spy.fit, **keywords):
+        self.rhat_, self.ess_ = next(values)
+        return fit(self, X, *arguments, **keywords)
+
+    values = iter([(1.2, 300), (1.05, 35), (1.1, 200)])
+    monkeypatch.setattr(make_spy, "fit", fit)
+    monkeypatch.setattr(make_spy, "adapt", lambda self: self, raising=False)
+    options = {"protocol": protocol, "controls": False, "n_jobs": 1, "cache": tmp_path}
+    for _ in range(2):
+        (caution,) = run_study(COHORT, models={"a": make_spy(False)}, **options).cautions
+        assert "fewest effective draws: a 1.200, 35. Raise max_draws" in caution
 
 
 def test_one_recording_a_class_is_called_a_confound(make_spy):
@@ -160,3 +178,13 @@ def test_bad_input_fails_before_any_fit(make_spy, cohort, settings, cause):
     with pytest.raises(InputError, match=cause):
         run_study(cohort, models={"spy": spy}, n_jobs=1, **settings)
     assert not hasattr(spy, "batches")
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"window": 1.0}, {"protocol": "calibration"}], ids=["trials", "windows", "new"]
+)
+def test_spatial_filters_do_not_make_a_model_sure_of_noise(settings):
+    cohort = simulate_cohort(n_subjects=3, n_trials=10, n_channels=16, effect=0)
+    options = {"n_per_class": [1, 5], "controls": False, "n_jobs": 1} | settings
+    study = run_study(cohort, CSP(), ["discriminant"], **options)
+    assert study.summary["log_loss"].max() < 0.9  # guessing gives 0.69
