@@ -18,13 +18,17 @@ from threadpoolctl import threadpool_limits
 from bcimtl.features import TangentSpace
 from bcimtl.signal import band_power, burg, fir_lowpass
 
-REPEATS = 9
 
-
-def race(name: str, ours: Callable[[], NDArray], peer: Callable[[], NDArray], goal: float) -> None:
+def race(
+    name: str,
+    ours: Callable[[], NDArray],
+    peer: Callable[[], NDArray],
+    goal: float,
+    repeats: int = 25,
+) -> None:
     """Check that both agree, then print each one's best time of several, taken in turns."""
     np.testing.assert_allclose(ours(), peer(), atol=1e-6)
-    times = [[timeit.timeit(f, number=1) for f in (ours, peer)] for _ in range(REPEATS)]
+    times = [[timeit.timeit(f, number=1) for f in (ours, peer)] for _ in range(repeats)]
     our_time, peer_time = np.min(times, axis=0)
     ratio = peer_time / our_time
     print(
@@ -36,7 +40,7 @@ def race(name: str, ours: Callable[[], NDArray], peer: Callable[[], NDArray], go
 def main() -> None:
     """Race on half-second windows at 250 Hz, and on one PhysioNet subject's epochs."""
     rng = np.random.default_rng(0)
-    windows = rng.standard_normal((4000, 125))
+    windows = rng.standard_normal((100_000, 125))
     epochs = rng.standard_normal((21, 21)) @ rng.standard_normal((45, 21, 481))
 
     def mne_band_power() -> NDArray:
@@ -49,6 +53,7 @@ def main() -> None:
         lambda: burg(windows, 6)[0],
         lambda: np.array([statsmodels_burg(window, 6, demean=False)[0] for window in windows]),
         goal=30,
+        repeats=3,
     )
     race(
         "Band power / MNE",
