@@ -4,6 +4,7 @@ import hashlib
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from typing import Any
 import psutil
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky.process_executor import TerminatedWorkerError
+from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from bcimtl.errors import InputError, within
@@ -78,7 +80,8 @@ def fit_batches(batches: Sequence[Batch], n_jobs: int | None) -> Finished:
 
 def fit_batch(index: int, batch: Batch) -> tuple[int, list[FoldPrediction]]:
     """The index, and a prediction for each of the batch's folds."""
-    with _one_thread(), within(batch.title):
+    with _one_thread(), within(batch.title), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # each prediction says so itself
         if batch.source is None:
             return index, predict_folds(batch.model, batch.folds)
         return index, predict_newcomers(batch.model, batch.source, batch.folds)

@@ -1,6 +1,5 @@
 """Fitting, adapting and predicting a study's folds, through any model's public methods."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import has_fit_parameter
 
 from bcimtl.models.base import Fold, FoldPrediction
@@ -26,10 +24,8 @@ def predict_folds(model: Any, folds: Sequence[Fold]) -> list[FoldPrediction]:
 
 def predict_newcomers(model: Any, source: Fold, folds: Sequence[Fold]) -> list[FoldPrediction]:
     """Fit the source once; then adapt it to each tested subject's training trials of each fold."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # each prediction says so itself
-        fitted, traits = fit(model, source), _traits_of_newcomers(source)
-        return [_predict_each(fitted, fold, traits) for fold in folds]
+    fitted, traits = fit(model, source), _traits_of_newcomers(source)
+    return [_predict_each(fitted, fold, traits) for fold in folds]
 
 
 def fit(model: Any, fold: Any) -> Any:

@@ -1,11 +1,13 @@
 """What the four estimators share: checking data, fitting, adapting and predicting."""
 
+import warnings
 from collections.abc import Iterator
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -77,6 +79,9 @@ class LinearMultitask(MultitaskEstimator):
         self.n_iter_, self.converged_ = len(found.objectives), found.converged
         self._describe_population(gate_inputs)
         self._describe_subjects(problem, found.components, found.log_joint)
+        if not self.converged_:
+            message = "The fit was still improving when its iterations ran out. Raise max_iter."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def adapt(

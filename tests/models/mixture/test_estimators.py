@@ -162,6 +162,7 @@ def awkward(case):
         "artefact",
     ],
 )
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_awkward_data_give_a_finite_fit(model, case):
     X, y, subjects = awkward(case)
     model.set_params(random_state=0).fit(X, y, subjects)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
+from sklearn.exceptions import ConvergenceWarning
 
 from bcimtl import SubspaceMixtureClassifier, SubspaceMixtureRegressor
 from bcimtl.models.mixture.cohort import Cohort, principal_basis
@@ -64,7 +65,9 @@ def test_the_reported_objective_rises_to_convergence(n_classes):
 
 def test_too_few_iterations_are_reported():
     data = plant(0, 12, 5)
-    assert not SubspaceMixtureRegressor(max_iter=1).fit(data.X, data.y, data.subjects).converged_
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        model = SubspaceMixtureRegressor(max_iter=1).fit(data.X, data.y, data.subjects)
+    assert not model.converged_
 
 
 @pytest.mark.parametrize("concentration", [None, 0.5, 3.0])

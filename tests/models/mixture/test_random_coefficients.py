@@ -27,6 +27,7 @@ def test_maximum_likelihood_matches_mixedlm(covariance):
     assert model.predict(X[:, :3], subjects) == pytest.approx(peer.fittedvalues, abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_priors_beat_maximum_likelihood_when_features_are_many():
     rng = np.random.default_rng(0)
     X, subjects = rng.normal(size=(1200, 100)), np.arange(1200) % 8
