@@ -67,11 +67,11 @@ def _run(path: Path, out: Path, request: str, started: int, **options: Any) -> N
     from rich.console import Console
 
     from bcimtl.cli import receipt
+    from bcimtl.evaluation.progress import progress_bars
     from bcimtl.evaluation.study_file import read_study
     from bcimtl.report import print_summary, write_outputs
     from bcimtl.report.folder import claimed
     from bcimtl.report.outputs import OUTPUTS
-    from bcimtl.report.terminal import progress_bars
 
     study, console = read_study(path), Console(record=True)
     with claimed(out, OUTPUTS) as state:

@@ -58,6 +58,12 @@ class FeatureTable:
     groups: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        return (
+            f"<FeatureTable for {self.task}: {len(self.X)} rows of {len(self.subjects)} subjects; "
+            f"features {listing(self.feature_names)}>"
+        )
+
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, **columns: Any) -> Self:
         """From a DataFrame. Keywords name its columns, as in `Columns`."""

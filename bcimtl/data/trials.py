@@ -44,6 +44,13 @@ class Signals:
                 f"{self.ch_names[channel]!r}."
             )
 
+    def __repr__(self) -> str:
+        n_trials, n_channels, n_times = self.data.shape
+        return (
+            f"<{type(self).__name__}: {n_trials} trials, {n_channels} channels at "
+            f"{self.sfreq:g} Hz, {self.tmin:.4g} to {self.tmin + (n_times - 1) / self.sfreq:.4g} s>"
+        )
+
     def pick(self, ch_names: Sequence[str]) -> Self:
         """These channels, in this order and spelling."""
         if list(ch_names) == list(self.ch_names):
@@ -85,7 +92,7 @@ class Signals:
         return Signals(self.data[:0].copy(), self.sfreq, self.ch_names, self.tmin)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Trials(Signals):
     """A subject's epochs in the order of recording, and a `trial_table` that describes them."""
 
@@ -101,6 +108,11 @@ class Trials(Signals):
             raise InputError(f"There are {len(self.table)} labels for {len(self.data)} trials.")
         if not len(self.data):
             raise InputError("There are no trials.")
+
+    def __repr__(self) -> str:
+        counts = self.table["label"].value_counts().sort_index()
+        classes = ", ".join(f"{label!r} × {count}" for label, count in counts.items())
+        return f"{super().__repr__()[:-1]}; {classes}>"
 
     @property
     def layout(self) -> Layout:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from html import escape
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -234,6 +235,13 @@ class Decoder(SessionClassifier):
             f"{'adapted to one person' if self.is_personal_ else cohort}: classes "
             f"{listing(self.classes_)}; {len(self.ch_names_)} channels; {start:g} to {stop:g} s>"
         )
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """In a notebook, scikit-learn's diagram alone would not say whom this was fitted on."""
+        shown = super()._repr_mimebundle_(**options)
+        if "text/html" in shown and self.__sklearn_is_fitted__():
+            shown["text/html"] = f"<pre>{escape(repr(self))}</pre>{shown['text/html']}"
+        return shown
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -14,8 +14,8 @@ from bcimtl.evaluation.cache import Cache, Entry
 from bcimtl.evaluation.digests import digest
 from bcimtl.evaluation.folds import FoldMaker, targets_of
 from bcimtl.evaluation.plan import Plan
+from bcimtl.evaluation.progress import Progress
 from bcimtl.evaluation.protocol import Protocol, Size
-from bcimtl.evaluation.reduction import Progress
 from bcimtl.evaluation.splits import Split
 from bcimtl.evaluation.views import View
 from bcimtl.models.base import FoldPrediction

@@ -1,7 +1,7 @@
 """A cohort reduced to per-trial summaries, one subject at a time."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,10 +13,8 @@ from bcimtl.data.artefacts import KINDS
 from bcimtl.data.channels import channel_key
 from bcimtl.data.duplicates import Copies
 from bcimtl.errors import InputError, Problems, listing
+from bcimtl.evaluation.progress import Progress
 from bcimtl.evaluation.summaries import Outline, Summariser, in_windows
-
-Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, the steps done and the steps in all."""
 
 TABLE = "table"
 """The key of a feature table's one summary."""

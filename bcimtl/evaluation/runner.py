@@ -26,8 +26,9 @@ from bcimtl.evaluation.kinds import DEFAULT_MODELS, build_models, is_decoder, on
 from bcimtl.evaluation.plan import Data, make_plan, settle_protocol
 from bcimtl.evaluation.predictions import prediction_table
 from bcimtl.evaluation.probes import probe_view
+from bcimtl.evaluation.progress import Progress, for_whoever_watches
 from bcimtl.evaluation.protocol import Protocol
-from bcimtl.evaluation.reduction import Progress, ReducedCohort, reduce_cohort, reduce_table
+from bcimtl.evaluation.reduction import ReducedCohort, reduce_cohort, reduce_table
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.evaluation.speller import Speller
 from bcimtl.evaluation.summaries import Summariser
@@ -44,7 +45,7 @@ def run_study(
     scheduler: str | None = None,
     device: str | None = None,
     cache: str | os.PathLike[str] | None = None,
-    progress: Progress = lambda stage, done, total: None,
+    progress: Progress | None = None,
     **evaluation: Any,
 ) -> StudyResult:
     """Score models on held-out trials under a named protocol, and run the controls.
@@ -55,9 +56,11 @@ def run_study(
     from bcimtl or scikit-learn. The other keywords are those of a study file's `[evaluation]`,
     such as `protocol`, `n_per_class` and `seed`.
 
-    `n_jobs` processes (default: one a core) or the Dask cluster at the address `scheduler` do the
-    fits, with the same results. `device` is "cpu" or "cuda", for the models that have that setting.
-    Features and finished fits are kept in the folder `cache`, if there is one, and used again.
+    `n_jobs` processes (default: one a core, or one for a GPU) or the Dask cluster at the address
+    `scheduler` do the fits, with the same results. `device` is "cpu" or "cuda", for the models that
+    have that setting. Features and finished fits are kept in the folder `cache`, if there is one,
+    and used again. Progress is shown in a terminal or notebook, unless a function
+    `progress(stage, done, total)` is given to receive it.
     """
     data = FeatureTable.from_frame(cohort) if isinstance(cohort, pd.DataFrame) else cohort
     protocol = settle_protocol(Protocol(**evaluation), data)
@@ -65,10 +68,13 @@ def run_study(
     estimators = on_device(build_models(models, transformers, task_of(data)), device)
     if n_jobs is not None and (n_jobs < 1 or scheduler):
         raise InputError(f"n_jobs must be at least 1, and None with a scheduler, not {n_jobs}.")
+    if n_jobs is None and device not in (None, "cpu"):
+        n_jobs = 1  # each process would hold its own share of the GPU's memory
     with ExitStack() as stack:
         fit: Callable[[Sequence[Batch]], Finished] = partial(fit_batches, n_jobs=n_jobs)
         if scheduler:
             fit = partial(fit_on_cluster, client=stack.enter_context(connected(scheduler)))
+        progress = progress or stack.enter_context(for_whoever_watches())
         stack.enter_context(threadpool_limits(1))  # for the same features on any number of cores
         return assess(_fit(data, transformers, estimators, protocol, Cache(cache), fit, progress))
 

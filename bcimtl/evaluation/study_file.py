@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from bcimtl.data import Cohort, Epoching, FeatureTable, SubjectTable
 from bcimtl.data.limits import MAX_STUDY_BYTES, check_file
 from bcimtl.data.subject_table import Roles
-from bcimtl.errors import InputError, Problems, within
+from bcimtl.errors import InputError, Problems, listing, within
 from bcimtl.evaluation.kinds import DEFAULT_MODELS, build_feature, build_models
 from bcimtl.evaluation.protocol import SIZE_NAMES, Protocol
 from bcimtl.evaluation.result import StudyResult
@@ -61,6 +61,12 @@ class Study:
     models: dict[str, Any]
     protocol: Protocol
     places: list[Place] | None  # where its inputs lie; None if that is not known
+
+    def __repr__(self) -> str:
+        return (
+            f"<Study {self.title!r}: {len(self.cohort.subjects)} subjects, "
+            f"{self.protocol.protocol} protocol, models {listing(self.models)}>"
+        )
 
     def run(self, **options: Any) -> StudyResult:
         """Run it. Keywords go to `run_study`, and override the file's `[evaluation]`."""

@@ -24,10 +24,10 @@ from typer.testing import CliRunner
 from bcimtl import Cohort, InputError, read_study, run_study, simulate_cohort
 from bcimtl.cli import app
 from bcimtl.data import Simulation
-from bcimtl.evaluation import batches, cache
+from bcimtl.evaluation import batches, cache, runner
 from bcimtl.evaluation.digests import digest
+from bcimtl.evaluation.progress import progress_bars
 from bcimtl.report.folder import claimed
-from bcimtl.report.terminal import progress_bars
 
 STUDY = """
 [data]
@@ -224,6 +224,27 @@ def test_a_log_shows_the_time_remaining():
         for clock[0], done in (0, 0), (100, 1):
             progress("Fitting models", done, 4)
     assert "Fitting models: 25%, about 0:05:00 left" in console.export_text()
+
+
+@pytest.mark.parametrize("in_notebook", [True, False])
+def test_a_notebook_shows_progress_and_redirected_output_does_not(in_notebook, monkeypatch, capsys):
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: in_notebook)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    run_study(simulate_cohort(n_subjects=2, n_trials=3), models=["mdm"], n_jobs=1, controls=False)
+    assert ("Fitting models ...\n" in "".join(capsys.readouterr())) == in_notebook
+
+
+def test_a_gpu_is_used_by_one_process(monkeypatch):
+    def fit(batches_, n_jobs):
+        asked.append(n_jobs)
+        return batches.fit_batches(batches_, 1)
+
+    asked = []
+    monkeypatch.setattr(runner, "fit_batches", fit)
+    monkeypatch.setattr(runner, "on_device", lambda models, device: models)
+    for device in "cuda", "cpu":
+        run_study(simulate_cohort(n_subjects=2, n_trials=3), models=["mdm"], device=device)
+    assert asked == [1, None]
 
 
 def test_a_cluster_gives_the_serial_results_also_when_it_loses_a_worker(tmp_path):

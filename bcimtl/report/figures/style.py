@@ -1,5 +1,6 @@
 """What the figures have in common."""
 
+import io
 from collections.abc import Iterable
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -22,6 +23,14 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#0
 _MARKERS = "osD^vP"
 # Names are shown as typed, dollar signs and all.
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+
+
+class _ShownFigure(Figure):
+    """A notebook draws other figures only once pyplot has been used."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(image := io.BytesIO(), format="png")
+        return image.getvalue()
 
 
 class Look(NamedTuple):
@@ -49,7 +58,9 @@ def grid(
     """A figure of panels in rows. `height` is a row's, and `width` a panel's largest, in inches."""
     n_rows = -(-n_panels // abreast)
     n_columns = -(-n_panels // n_rows)
-    figure = Figure((min(WIDTH, n_columns * width), n_rows * height + 0.4), layout="constrained")
+    figure = _ShownFigure(
+        (min(WIDTH, n_columns * width), n_rows * height + 0.4), layout="constrained"
+    )
     panels = list(figure.subplots(n_rows, n_columns, squeeze=False, **shared).flat)
     for unused in panels[n_panels:]:
         unused.remove()
