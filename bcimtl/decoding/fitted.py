@@ -116,7 +116,9 @@ class Fitted:
             prepared = self.preparation.complete(self.preparation.align(epochs.select(rows)))
             X = self.people[owner].features(name, prepared, self.preparation, self.front)
             subjects = None if self.is_personal else owners[rows]
-            parts.append(self.model.predict_proba(X, subjects, sessions[rows]))
+            part = self.model.predict_proba(X, subjects, sessions[rows])
+            is_calibrated = bool(self.people[owner].sessions)
+            parts.append(part if is_calibrated else self.front.tempered(part, prepared.live))
             order.append(np.flatnonzero(rows))
         return np.concatenate(parts)[np.argsort(np.concatenate(order))]
 

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
 from bcimtl import Decoder, InputError
+from bcimtl.decoding.fronts import Flicker, Front
 
 
 def loss(decoder, calibration, test):
@@ -100,6 +101,16 @@ def test_another_rate_and_fewer_channels_cost_little(decoder, newcomer):
     for person in newcomer:
         person.epochs.pick(["C3", "C4", "Pz", "P3"])
     assert loss(decoder, *newcomer) < clean + 0.2
+
+
+def test_confidence_in_flicker_falls_with_the_response_that_the_channels_lose(lab, monkeypatch):
+    person, decoder = lab.simulate("ssvep", 100, 48), lab.decoder("ssvep")
+    sites = [person.epochs.copy().pick(names) for names in (["F3", "Fz", "C3"], ["P3", "Pz", "P4"])]
+    far, near = (np.log(decoder.predict_proba(epochs)) for epochs in sites)
+    monkeypatch.setattr(Flicker, "tempered", Front.tempered)
+    whole_far, whole_near = (np.log(decoder.predict_proba(epochs)) for epochs in sites)
+    assert (np.diff(far) / np.diff(whole_far) < 0.6).all()
+    assert (np.diff(near) / np.diff(whole_near) > 0.6).all()
 
 
 @pytest.mark.parametrize("n_channels", [3, pytest.param(256, marks=pytest.mark.slow)])

@@ -58,6 +58,10 @@ class Front(ABC):
         """What the model learns from, given the cohort's features from `calibrate`."""
         return features
 
+    def tempered(self, probabilities: NDArray, live: NDArray[np.bool_]) -> NDArray:
+        """An uncalibrated person's, for trials that had the `live` (n_trials, n_channels)."""
+        return probabilities
+
 
 class OwnFront(Front):
     """Features of the Decoder's own, whose class effects can be traced back to the scalp."""

@@ -107,6 +107,19 @@ class Flicker(OwnFront):
     def transform(self, summaries: NDArray, reference: Reference) -> NDArray:
         return _powers(summaries, reference.excess[None])
 
+    def tempered(self, probabilities: NDArray, live: NDArray[np.bool_]) -> NDArray:
+        """Log odds shrink with the response's amplitude that the live channels can carry.
+
+        These features are ratios, which filling in a channel does not draw towards the mean.
+        """
+        if live.all():
+            return probabilities
+        excess = of_eigenvalues(self.excess.sum(axis=0), lambda values: values.clip(min=1e-12))
+        patterns = live[:, :, None] * self.patterns
+        shares = np.sum(np.linalg.pinv(patterns) @ patterns * excess, axis=(1, 2)) / excess.trace()
+        powers = probabilities ** np.sqrt(shares.clip(0, 1))[:, None]
+        return powers / powers.sum(axis=1, keepdims=True)
+
     def describe(self, effects: NDArray, common: NDArray, reference: Reference) -> Maps:
         frequencies = self.frequencies.ravel()
         order = [i for i in np.argsort(frequencies) if frequencies[i] <= self.highest]
