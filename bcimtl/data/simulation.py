@@ -29,19 +29,22 @@ _MIXING, _FREQUENCY, _RUNS = range(3)  # random streams
 
 
 class Simulation(Settings):
-    """A simulated cohort. Subjects and runs count from 1, and each has its own random stream."""
+    """A simulated cohort. Subjects and runs count from 1, and each has its own random stream.
+
+    `n_trials` is of each class in each run, `sfreq` is in Hz, and a trial's `duration` in seconds.
+    `relatedness` is the correlation of two subjects' mixing, and `effect` the share of its
+    amplitude that a class's rhythm loses.
+    """
 
     n_subjects: PositiveInt = 8
     n_runs: PositiveInt = 2
-    n_trials: PositiveInt = 15  # of each class, in each run
+    n_trials: PositiveInt = 15
     n_classes: int = Field(default=2, ge=2)
     n_channels: int = Field(default=6, ge=2)
-    sfreq: float = Field(default=128.0, gt=60)  # Hz
-    duration: PositiveFloat = 2.0  # of a trial, in seconds
-    relatedness: float = Field(default=0.9, ge=0, le=1)  # the common share of the mixing's variance
-    effect: float = Field(
-        default=0.35, ge=0, le=1
-    )  # the share of its amplitude that a rhythm loses
+    sfreq: float = Field(default=128.0, gt=60)
+    duration: PositiveFloat = 2.0
+    relatedness: float = Field(default=0.9, ge=0, le=1)
+    effect: float = Field(default=0.35, ge=0, le=1)
     tell_frequency: bool = False  # give the models each subject's peak, as a covariate
     seed: NonNegativeInt = 0
 

@@ -22,7 +22,7 @@ SPELLER_COLUMNS = ("selection", "stimulus")
 
 @dataclass(frozen=True, eq=False)
 class Signals:
-    """Finite epochs, at any amplitude scale, and their axes."""
+    """Finite epochs (n_trials, n_channels, n_times) in any unit, with `sfreq` (Hz), `tmin` (s)."""
 
     data: NDArray  # (n_trials, n_channels, n_times)
     sfreq: float  # Hz
@@ -94,7 +94,10 @@ class Signals:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trials(Signals):
-    """A subject's epochs in the order of recording, and a `trial_table` that describes them."""
+    """A subject's epochs in the order of recording, and a `trial_table` that describes them.
+
+    `data` is (n_trials, n_channels, n_times), `sfreq` is in Hz and `tmin` in seconds.
+    """
 
     table: pd.DataFrame
     notes: tuple[str, ...] = ()  # what was left out or changed on the way, for the report

@@ -160,9 +160,10 @@ class Decoder(SessionClassifier):
     ) -> Self:
         """A Decoder for one person, from any calibration or none; this one is unchanged.
 
-        The trials may be of one class, or unlabelled (no y, or NaN or None in it). The person is
-        new, unless `subject` names one from `fit`. Adapting the result again adds trials: to the
-        latest session or, with a new id in `sessions`, to a new one that starts from the earlier.
+        X is epochs, and y and `sessions` are (n_trials,). The trials may be of one class, or
+        unlabelled (no y, or NaN or None in it). The person is new, unless `subject` names one from
+        `fit`. Adapting the result again adds trials: to the latest session or, with a new id in
+        `sessions`, to a new one that starts from the earlier.
         """
         epochs = self._read(X)
         if X is None and y is not None:

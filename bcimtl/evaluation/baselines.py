@@ -119,7 +119,7 @@ class Baseline(MultitaskEstimator):
         subject_groups: Any = None,
         covariates: Any = None,
     ) -> Self:
-        """A model for a new subject: fitted on their trials, with the cohort's if pooled."""
+        """A model of a new subject's X (n_trials, ...) and y, with the cohort's if pooled."""
         adapted = copy(self)
         if X is not None and y is not None:
             known, labels = self._trials

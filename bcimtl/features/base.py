@@ -42,14 +42,14 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     """Whether a subject's reference depends on the labels of their training trials."""
 
     def fit(self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None) -> Self:
-        """Learn each subject's reference. Only spatial filters use the labels."""
+        """Learn each subject's reference. y and `subjects` are (n_trials,); only filters use y."""
         self._fit(X, y, subjects)
         return self
 
     def fit_transform(
         self, X: Any, y: ArrayLike | None = None, subjects: ArrayLike | None = None
     ) -> NDArray:
-        """Learn each subject's reference, and return `training_features` of these trials."""
+        """Learn each subject's reference, and return `training_features` (n_trials, n_features)."""
         return self.training_features(self._fit(X, y, subjects), subjects, y)
 
     def transform(self, X: Any, subjects: ArrayLike | None = None) -> NDArray:
@@ -73,7 +73,7 @@ class EpochFeatures(TransformerMixin, BaseEstimator, ABC):
     def fit_reduced(
         self, reduced: NDArray, subjects: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> Self:
-        """Learn each subject's reference from the summaries of their training trials."""
+        """Learn each subject's reference from summaries (n_trials, ...) of training trials."""
         self.references_ = self._references(reduced, rows_by_subject(subjects, len(reduced)), y)
         return self
 

@@ -25,14 +25,15 @@ def print_summary(study: StudyResult, console: Console | None = None) -> None:
     for table in summary_table(study), short:
         if table.rows:
             console.print(_render(table))
+    unbroken = not console.is_jupyter  # a terminal wraps long lines itself; a notebook clips them
     # Text objects, so that brackets in a name are not taken for markup.
     for note in study.notes[:_MOST_NOTES]:
-        console.print(Text(f"Note: {note}"), soft_wrap=True)
+        console.print(Text(f"Note: {note}"), soft_wrap=unbroken)
     if len(study.notes) > _MOST_NOTES:
         console.print(f"The report has {len(study.notes) - _MOST_NOTES} more notes.")
     for caution in study.cautions:
-        console.print(Text(f"Caution: {caution}", style="yellow"), soft_wrap=True)
-    console.print(Text(" ".join(answer(study)), style="bold"), soft_wrap=True)
+        console.print(Text(f"Caution: {caution}", style="yellow"), soft_wrap=unbroken)
+    console.print(Text(" ".join(answer(study)), style="bold"), soft_wrap=unbroken)
 
 
 def _render(table: TextTable) -> Table:

@@ -161,8 +161,9 @@ class MultitaskDiscriminant(SessionClassifier):
     ) -> Self:
         """A model for one person, from any number of their trials; this model is unchanged.
 
-        Without y, the trials are unlabelled. The person is new, unless `subject` names one from
-        `fit`. Adapting the result again adds to the same person's trials.
+        X is (n_trials, n_features), and y and `sessions` are (n_trials,). Without y, the trials are
+        unlabelled. The person is new, unless `subject` names one from `fit`. Adapting the result
+        again adds to the same person's trials.
         """
         check_is_fitted(self)
         if X is None and y is not None:

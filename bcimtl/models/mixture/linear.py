@@ -93,7 +93,8 @@ class LinearMultitask(MultitaskEstimator):
     ) -> Self:
         """A model for one new subject, from its calibration trials if it has any.
 
-        This model is unchanged. Adapting the result again adds to the same subject's trials.
+        X is (n_trials, n_features) and y is (n_trials,). This model is unchanged. Adapting the
+        result again adds to the same subject's trials.
         """
         check_is_fitted(self)
         if (X is None) != (y is None):
