@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.signal import welch
 
@@ -17,6 +19,15 @@ def test_matches_scipy_across_batches():
     _, psd = welch(x, 160, "hamming", nperseg=80)
     expected = 2 * np.stack([psd[..., 4:7].sum(-1), psd[..., 7:15].sum(-1)], axis=-1)
     assert_allclose(band_power(x, 160, [(8, 14), (14, 30)], segment=0.5), expected)
+
+
+@given(st.integers(2, 90), st.integers(2, 120))
+def test_matches_scipy_for_any_lengths_from_0_to_the_nyquist_frequency(n_segment, n_times):
+    x = 5 + np.random.default_rng(n_times).standard_normal(n_times)
+    n_fft = min(n_segment, n_times)
+    freqs, psd = welch(x, 64, "hamming", nperseg=n_fft)
+    expected = psd[2 * np.arange(len(freqs)) < n_fft].sum() * 64 / n_fft
+    assert_allclose(band_power(x, 64, [(0, 32)], segment=n_segment / 64), [expected])
 
 
 @pytest.mark.parametrize(
