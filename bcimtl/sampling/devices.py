@@ -30,10 +30,10 @@ def total_memory(device: str) -> int:
     return torch.cuda.mem_get_info(device)[1]
 
 
-def replayable(work: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """The same work, on a GPU as one launch. It must keep to the same tensors on every call."""
+def record(work: Callable[[], None], device: torch.device) -> Callable[[], None] | None:
+    """On a GPU, the same work as one launch. It must keep to the same tensors on every call."""
     if device.type != "cuda":
-        return work
+        return None
     with torch.cuda.device(device):
         work()  # libraries set themselves up on first use, which a graph may not record
         graph = torch.cuda.CUDAGraph()

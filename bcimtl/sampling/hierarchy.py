@@ -14,7 +14,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from bcimtl.sampling.devices import replayable
+from bcimtl.sampling.devices import record
 from bcimtl.sampling.precisions import PrecisionTree
 from bcimtl.sampling.streams import Streams
 
@@ -25,8 +25,11 @@ class Model(Protocol):
     weights: list[Tensor]  # each (n_fits, n_chains, n_targets, n_sources)
     gradients: list[Tensor]
 
+    def enter(self, precisions: list[Tensor]) -> None:
+        """Rewrite `weights` in coordinates of the model's choice, by a map that keeps volume."""
+
     def differentiate(self) -> None:
-        """Fill `gradients` with those of the log likelihood."""
+        """Undo `enter`, and fill `gradients` with the log likelihood's, in those coordinates."""
 
     def log_likelihood(self) -> Tensor:
         """The value where it was last differentiated, (n_fits, n_chains), in double precision."""
@@ -46,7 +49,8 @@ class Hierarchy:
 
     Each weight matrix has a grid of leaves, (1, n_sources) or (n_targets, n_sources). The
     tree's leaves are these grids, flattened and joined. Between trajectories the state is
-    `model.weights` and `log_factors`; `enter` and `leave` convert it to and from `position`.
+    `model.weights` and `log_factors`. `enter` converts it to `position`, and `differentiate` back.
+    Precisions of the leaves that `held` marks move by Gibbs updates alone.
     """
 
     def __init__(
@@ -55,6 +59,7 @@ class Hierarchy:
         tree: PrecisionTree,
         grids: Sequence[tuple[int, int]],
         log_factors: Tensor,
+        held: Sequence[Tensor],
     ) -> None:
         self.model, self.tree, self.log_factors = model, tree, log_factors
         self._grids = list(grids)
@@ -68,14 +73,17 @@ class Hierarchy:
         # The metric, which warm-up learns.
         self.information = new(batch[0], 1, tree.n_leaves)
         self.mass = self.information + 1
-        self.factor_scales = 0.3 * tree.free.expand(batch[0], 1, -1)
+        leaves = torch.cat([new(1, 1, 0), *(grid.flatten(2) for grid in held)], dim=2)
+        self.moving = tree.free * (tree.add_leaves(new(1, 1, tree.n_factors), leaves) == 0)
+        self.factor_scales = 0.3 * self.moving.expand(batch[0], 1, -1)
+        self._origin = log_factors.clone()
 
         self._half_counts, self._masses = tree.counts / 2, _split(self.mass, grids)
         self._curvature, self._scale, self._prior_share, self._work = new(4, *batch, tree.n_leaves)
         self._scales = _split(self._scale, grids)
         self._prior_shares = _split(self._prior_share, grids)
         self._works = _split(self._work, grids)
-        self._replay = replayable(self._differentiate, self.position.device)
+        self._replay = record(self._differentiate, self.position.device)
 
     def draw_weights(self, streams: Streams) -> None:
         """Draw the weights from their prior, given the factors."""
@@ -88,27 +96,20 @@ class Hierarchy:
 
     def enter(self) -> None:
         """Set `position` from the state, and differentiate there."""
+        self.model.enter(self.precisions())
         self._curvature.copy_(self.information * self.model.gain())
         self._update_scales()
         for units, weights, scale in zip(
             self._units, self.model.weights, self._scales, strict=True
         ):
             torch.div(weights, scale, out=units)
-        torch.div(self.log_factors, self.factor_scales.clamp(min=1e-9), out=self._factor_position)
+        self._origin.copy_(self.log_factors)
+        self._factor_position.zero_()
         self.differentiate()
 
-    def leave(self) -> None:
-        """Set the state from `position`."""
-        torch.mul(self._factor_position, self.factor_scales, out=self.log_factors)
-        self._update_scales()
-        for units, weights, scale in zip(
-            self._units, self.model.weights, self._scales, strict=True
-        ):
-            torch.mul(units, scale, out=weights)
-
     def differentiate(self) -> None:
-        """Fill `gradient` at `position`."""
-        self._replay()
+        """Set the state from `position`, and fill `gradient` there."""
+        (self._replay or self._differentiate)()
 
     def _differentiate(self) -> None:
         """Reads and writes the same tensors on every call.
@@ -116,7 +117,12 @@ class Hierarchy:
         With s = (mτ + c)^-½ and r = τ s², the log density is L(s u) − r u²/2 + log(r)/2 for each
         weight. Its derivative in u is g = s L′ − r u, and in log τ, (1 − r m − r u (m g + u))/2.
         """
-        self.leave()
+        torch.addcmul(self._origin, self._factor_position, self.factor_scales, out=self.log_factors)
+        self._update_scales()
+        for units, weights, scale in zip(
+            self._units, self.model.weights, self._scales, strict=True
+        ):
+            torch.mul(units, scale, out=weights)
         self.model.differentiate()
         for units, gradient, pull, scale, share, mass, work in zip(
             self._units,

@@ -9,6 +9,10 @@ from bcimtl.sampling.streams import Streams
 
 DIVERGENCE = 1000.0
 """An energy error above this means that the integrator lost the trajectory."""
+_KICK = 0.37
+_DRIFT = _KICK / (6 * _KICK - 1)  # any other value makes long steps unstable
+KICKS, DRIFTS = (0.5 - _KICK, _KICK, _KICK, 0.5 - _KICK), (_DRIFT, 1 - 2 * _DRIFT, _DRIFT)
+"""Their shares of one step."""
 
 
 class Density(Protocol):
@@ -31,23 +35,32 @@ class Transition(NamedTuple):
     diverged: Tensor
 
 
-def transition(
-    density: Density, step_sizes: Tensor, n_steps: Tensor, streams: Streams
-) -> Transition:
-    """Move `density.position`, whose gradient must be current.
+def refresh(momentum: Tensor, persistence: Tensor, streams: Streams) -> None:
+    """Redraw the momentum in place, so that it has the correlation `persistence` with the old."""
+    fresh = streams.normal(*momentum.shape[1:])
+    momentum.mul_(persistence).addcmul_(fresh, (1 - persistence.square()).sqrt_())
 
-    `step_sizes` is (n_fits, n_chains) and below π; `n_steps` is (n_fits,), on the CPU.
+
+def transition(
+    density: Density, momentum: Tensor, step_sizes: Tensor, n_steps: Tensor, streams: Streams
+) -> Transition:
+    """Move `density.position` and `momentum`. The gradient is current before and after.
+
+    A chain whose move is rejected turns back. `step_sizes` is (n_fits, n_chains) and at most 2;
+    `n_steps` is (n_fits,), on the CPU.
     """
-    start = density.position.clone()
-    momentum = streams.normal(*start.shape[1:])
+    start, backwards = density.position.clone(), -momentum
     before = _kinetic_energy(momentum) - density.log_density()
-    leapfrog(density, momentum, step_sizes, n_steps)
+    integrate(density, momentum, step_sizes, n_steps)
     after = _kinetic_energy(momentum) - density.log_density()
 
     error = (after - before).nan_to_num_(nan=torch.inf, neginf=torch.inf)
     acceptance = (-error).exp_().clamp_(max=1)
-    accepted = accept(acceptance, streams)
-    torch.where(accepted[..., None], density.position, start, out=density.position)
+    accepted = accept(acceptance, streams)[..., None]
+    if not accepted.all():
+        torch.where(accepted, density.position, start, out=density.position)
+        torch.where(accepted, momentum, backwards, out=momentum)
+        density.differentiate()
     return Transition(acceptance, error > DIVERGENCE)
 
 
@@ -56,20 +69,28 @@ def accept(probability: Tensor, streams: Streams) -> Tensor:
     return streams.uniform(probability.shape[1]) < probability
 
 
-def leapfrog(density: Density, momentum: Tensor, step_sizes: Tensor, n_steps: Tensor) -> None:
-    """Integrate in place. A fit that has taken its steps stands still while the others finish.
+def integrate(density: Density, momentum: Tensor, step_sizes: Tensor, n_steps: Tensor) -> None:
+    """Follow a trajectory in place. A fit that has taken its steps waits for the others.
 
-    With drifts of sin ε and half kicks of tan(ε/2), a step is an exact rotation under a standard
-    normal. Coordinates that the data hardly touch then add no energy error, however many they are.
+    A step is three uneven leapfrog steps, whose errors largely cancel (Blanes, Casas and Sanz-Serna
+    2014). Kicks are stretched and drifts shrunk by one factor, at which a standard normal keeps
+    its energy exactly. Coordinates that the data hardly touch then add no error, however many.
     """
-    moving = torch.arange(int(n_steps.max()) + 1)[:, None] < n_steps
-    angles = (moving.to(momentum.device)[..., None] * step_sizes)[..., None].to(momentum.dtype)
-    half_kicks = (angles / 2).tan()
-    momentum.addcmul_(half_kicks[0], density.gradient)
-    for drift, kick in zip(angles[:-1].sin(), half_kicks[:-1] + half_kicks[1:], strict=True):
-        density.position.addcmul_(drift, momentum)
-        density.differentiate()
-        momentum.addcmul_(kick, density.gradient)
+    squares = step_sizes.square()
+    outer, inner, drift, middle = *KICKS[:2], *DRIFTS[:2]
+    balance = (
+        (1 - middle * drift * inner * squares)
+        .div_((1 - middle * outer / 2 * squares) * (1 - 2 * drift * inner * outer * squares))
+        .sqrt_()
+    )
+    sizes = torch.stack([step_sizes * balance, step_sizes / balance]).to(momentum.dtype)
+    moving = (torch.arange(int(n_steps.max()))[:, None] < n_steps).to(momentum.device)
+    for kick_sizes, drift_sizes in moving[:, None, :, None, None] * sizes[..., None]:
+        momentum.addcmul_(kick_sizes, density.gradient, value=KICKS[0])
+        for drift, kick in zip(DRIFTS, KICKS[1:], strict=True):
+            density.position.addcmul_(drift_sizes, momentum, value=drift)
+            density.differentiate()
+            momentum.addcmul_(kick_sizes, density.gradient, value=kick)
 
 
 def _kinetic_energy(momentum: Tensor) -> Tensor:

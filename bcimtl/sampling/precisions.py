@@ -35,8 +35,8 @@ class PrecisionTree:
         self.free = (torch.arange(self.n_factors) > 0).to(counts.dtype)
         self.half_alphas = torch.as_tensor(alphas / 2, dtype=counts.dtype)
         self.half_alphas[0] = 1
-        self._paths = torch.as_tensor(paths)
-        self._tiers = cache(lambda batch: [path.expand(*batch, -1) for path in self._paths])
+        self._paths = by_tier = torch.as_tensor(paths)
+        self._tiers = cache(lambda batch: [path.expand(*batch, -1) for path in by_tier])
 
         tiers, parents = np.full(self.n_factors, -1), np.zeros(self.n_factors, dtype=np.int64)
         above = np.zeros(self.n_leaves, dtype=np.int64)

@@ -1,7 +1,9 @@
 """Run a batch of fits, each until its own monitored quantities have converged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -39,6 +41,19 @@ class Schedule:
         return [*points, self.max_draws]
 
 
+class Mixing(NamedTuple):
+    """The worst R-hat and the least bulk effective sample size; NaN for very short chains."""
+
+    rhat: float
+    ess: float
+
+    @classmethod
+    def worst(cls, parts: Iterable["Mixing"]) -> "Mixing":
+        """That of several runs together."""
+        rhats, sizes = zip(*parts, strict=True)
+        return cls(max(rhats), min(sizes))
+
+
 @dataclass(frozen=True)
 class Run:
     """The record of one fit's chains after warm-up."""
@@ -54,6 +69,16 @@ class Run:
     def n_draws(self) -> int:
         """The draws in each chain."""
         return self.acceptance.shape[1]
+
+    @cached_property
+    def mixing(self) -> Mixing:
+        """How well its monitored quantities mixed."""
+        if self.n_draws < diagnostics.MIN_DRAWS:
+            return Mixing(np.nan, np.nan)
+        return Mixing(
+            float(diagnostics.rhat(self.monitored).max()),
+            float(diagnostics.ess_bulk(self.monitored).min()),
+        )
 
 
 def run(

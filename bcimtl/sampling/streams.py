@@ -14,13 +14,17 @@ class Streams:
         self, seeds: Sequence[np.random.SeedSequence], dtype: torch.dtype, device: str = "cpu"
     ) -> None:
         self._generators = [np.random.default_rng(seed) for seed in seeds]
+        # Torch draws normals three times as fast as NumPy.
+        self._normals = [
+            torch.Generator().manual_seed(int(rng.integers(2**32))) for rng in self._generators
+        ]
         self.dtype, self.device = dtype, torch.device(device)
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal draws."""
         out = torch.empty(len(self._generators), *shape, dtype=self.dtype, device="cpu")
-        for generator, row in zip(self._generators, out.numpy(), strict=True):
-            generator.standard_normal(out=row, dtype=row.dtype)
+        for generator, row in zip(self._normals, out, strict=True):
+            row.normal_(generator=generator)
         return out.to(self.device)
 
     def uniform(self, *shape: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Warm-up: each fit learns its metric, step size and trajectory length from its own chains."""
+"""Warm-up: each fit learns its metric, steps and persistence from its own chains."""
 
 from itertools import pairwise
 
@@ -7,18 +7,24 @@ from torch import Tensor
 
 from bcimtl.sampling.kernel import FIRST_STEP_SIZE, Kernel
 
-TARGET_ACCEPTANCE = 0.88
-"""Higher than usual: a step that suits the bulk would stick where the sigmas are large."""
+TARGET_ACCEPTANCE = 0.9
+"""Higher than usual: a rejection turns a chain back, and a step that suits the bulk would stick
+where the sigmas are large."""
 WINDOW_ENDS = (0.0, 0.15, 0.22, 0.35, 0.65)
 """Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
-DESCENT_STEPS = 3
-"""The mean steps in a trajectory of the first window."""
-CENTRING = 0.08
+CENTRING = 0.03
 """The share of the Fisher information that centres a weight; the rest becomes mass. Information
 lies in few directions, so its diagonal overstates what the data know of most weights, and
 needless centring slows the precisions."""
-LENGTH_RANGE = (2.5, 16.0)
-"""The shortest trajectory decorrelates a standard normal."""
+QUARTER_TURN = 1.5
+"""A trajectory this long decorrelates a standard normal. No step is longer, and no trajectory
+shorter."""
+MEMORY, MAX_MEMORY = 2.0, 36.0
+"""Momentum fades over this many times the widest coordinate's SD, so that chains cross it."""
+TRAJECTORIES_REMEMBERED = 12
+"""Rejections would cut a longer memory short, so trajectories grow instead."""
+GIBBS_SPACING = 4
+"""Iterations from one round of Gibbs updates to the next, once the chains have descended."""
 
 
 def warm_up(kernel: Kernel, n_iterations: int) -> None:
@@ -30,13 +36,14 @@ def warm_up(kernel: Kernel, n_iterations: int) -> None:
             if descending:
                 # Chains start far above the posterior. A long trajectory would turn that height
                 # into speed, and fling weights to where their units saturate and never return.
-                kernel.length = DESCENT_STEPS * kernel.step_size
+                kernel.length = kernel.step_size
             _step_and_steer(kernel, iteration)
             if iteration >= (end - start) // (2 if descending else 4):
                 moments.add()
         moments.tune()
         if descending:
             kernel.step_size.fill_(FIRST_STEP_SIZE)  # the coordinates now have unit scale
+            kernel.gibbs_spacing = GIBBS_SPACING
     log_steps = [_step_and_steer(kernel, i) for i in range(n_iterations - ends[-1])]
     if log_steps:
         kernel.step_size = torch.stack(log_steps[len(log_steps) // 3 :]).mean(0).exp()
@@ -45,9 +52,9 @@ def warm_up(kernel: Kernel, n_iterations: int) -> None:
 def _step_and_steer(kernel: Kernel, iteration: int) -> Tensor:
     """One iteration, then a Robbins–Monro correction; returns the new log step sizes."""
     excess = kernel.step().acceptance.mean(1).cpu() - TARGET_ACCEPTANCE
-    log_step = (kernel.step_size.log() + 1.5 * excess / (iteration + 1) ** 0.6).clamp(-12, 0)
-    kernel.step_size = log_step.exp()
-    return log_step
+    correction = (1.5 * excess / (iteration + 1) ** 0.6).exp()
+    kernel.step_size = (kernel.step_size * correction).clamp(1e-5, QUARTER_TURN)
+    return kernel.step_size.log()
 
 
 class _Moments:
@@ -83,12 +90,14 @@ class _Moments:
         # A factor's scale lies between its conditional and its marginal standard deviation.
         conditional = mean["slope²"].clamp(min=tree.half_alphas).rsqrt()
         marginal = (mean["log_factor²"] - mean["log_factor"] ** 2).clamp(min=conditional**2).sqrt()
-        hierarchy.factor_scales.copy_(conditional**0.4 * marginal**0.6 * tree.free)
+        hierarchy.factor_scales.copy_((conditional * marginal).sqrt() * hierarchy.moving)
         # A root mean square leans towards the large sigmas, at which a weight is stiffest.
         mass = 1 + (1 - CENTRING) * mean["information"] * mean["looseness²"].sqrt()
         hierarchy.mass.copy_(mass)
         hierarchy.information.copy_(CENTRING * mean["information"] * mass)
-        # Crossing the widest coordinate whole would waste steps on all the others.
         widest = (mean["position²"] - mean["position"] ** 2).amax(dim=(1, 2)).clamp(min=0).sqrt()
-        self._kernel.length = (1.25 * widest.sqrt()).clamp(*LENGTH_RANGE).cpu()
+        memory = (MEMORY * widest).clamp(1, MAX_MEMORY)
+        length = (memory / TRAJECTORIES_REMEMBERED).clamp(min=QUARTER_TURN)
+        self._kernel.length = length.cpu()
+        self._kernel.persistence.copy_((-length / memory).exp()[:, None, None])
         hierarchy.enter()

@@ -20,14 +20,14 @@ import torch
 from bcimtl import OverlayClassifier
 from bcimtl.models.overlay.fitting import Batch
 from bcimtl.models.overlay.problems import batches
-from bcimtl.sampling.hmc import leapfrog
+from bcimtl.sampling.hmc import DRIFTS, integrate
 
 SHAPES = {  # subjects, trials, features, hidden units, classes
     "Osman": (9, 90, 5, 20, 2),
     "Keirn": (4, 500, 36, 20, 5),
     "cohort": (100, 30, 231, 16, 2),
 }
-N_CHAINS, N_STEPS, N_ROUNDS, STEP = 4, 20, 15, 1e-3
+N_CHAINS, N_STEPS, N_ROUNDS, STEP = 4, 21, 15, 1e-3
 LAYOUTS = {  # einsum subscripts of the input weights and of the hidden units
     "chains first": ("csdh", "csnh"),
     "subjects first": ("sdch", "snch"),
@@ -42,10 +42,10 @@ def ours(X: np.ndarray, y: np.ndarray, hidden: int) -> Callable[[], None]:
     plan, features, targets, codes = model._read_fit(np.vstack(X), y.ravel(), subjects, None, None)
     problems = plan.problems(features, targets, codes)
     ((_, rank),) = batches(problems, plan.settings)
-    hierarchy = Batch(problems, rank, plan.settings, plan.family).target.hierarchy
-    momentum = torch.randn_like(hierarchy.position)
-    steps = torch.full((1, N_CHAINS), STEP), torch.tensor([N_STEPS])
-    return partial(leapfrog, hierarchy, momentum, *steps)
+    target = Batch(problems, rank, plan.settings, plan.family).target
+    momentum = torch.randn_like(target.hierarchy.position)
+    steps = torch.full((1, N_CHAINS), STEP), torch.tensor([N_STEPS // len(DRIFTS)])
+    return lambda: integrate(target.hierarchy, momentum, *steps)
 
 
 def with_jax(

@@ -26,23 +26,58 @@ def streams(n_fits):
     return Streams(np.random.SeedSequence(0).spawn(n_fits), torch.float64)
 
 
-@given(st.floats(0.01, 1), st.integers(1, 20))
-def test_leapfrog_rotates_a_standard_normal_exactly_for_each_fits_own_steps(step, n_steps):
+def integrated(start, momentum, step, steps, precision=1.0):
+    density, momentum = Normal(start, precision), momentum.clone()
+    sizes = torch.full(start.shape[:2], step, dtype=torch.float64)
+    hmc.integrate(density, momentum, sizes, torch.tensor(steps))
+    return density.position, momentum
+
+
+@given(st.floats(0.01, 2), st.integers(1, 20))
+def test_each_coordinate_of_a_standard_normal_keeps_its_energy(step, n_steps):
     start, momentum = streams(2).normal(2, 1, 5).unbind(1)
-    steps = torch.tensor([n_steps, 3])
-    angle = (step * steps.double())[:, None, None]
-    expected = start * angle.cos() + momentum * angle.sin()
-    density = Normal(start)
-    hmc.leapfrog(density, momentum, torch.full((2, 1), step, dtype=torch.float64), steps)
-    np.testing.assert_allclose(density.position, expected, atol=1e-9)
+    end, end_momentum = integrated(start, momentum, step, [n_steps, 3])
+    np.testing.assert_allclose(end**2 + end_momentum**2, start**2 + momentum**2, atol=1e-9)
 
 
-def test_a_divergence_is_rejected_and_spares_the_other_chains():
-    start = streams(1).normal(2, 3)
+def test_each_fit_follows_the_exact_path_for_its_own_number_of_steps():
+    start, momentum = streams(2).normal(2, 1, 5).unbind(1)
+    end, _ = integrated(start, momentum, 0.02, [50, 20], precision=9.0)
+    angle = 3 * 0.02 * torch.tensor([50, 20])[:, None, None]
+    np.testing.assert_allclose(end, start * angle.cos() + momentum / 3 * angle.sin(), atol=2e-3)
+
+
+@given(st.floats(0.01, 1.4), st.integers(1, 8))
+def test_a_trajectory_can_be_retraced(step, n_steps):
+    start, momentum = streams(1).normal(2, 1, 5).unbind(1)
+    end, end_momentum = integrated(start, momentum, step, [n_steps], precision=9.0)
+    back, back_momentum = integrated(end, -end_momentum, step, [n_steps], precision=9.0)
+    np.testing.assert_allclose([back, -back_momentum], [start, momentum], atol=1e-8)
+
+
+def test_a_divergent_chain_turns_back_and_spares_the_others():
+    start, momentum = streams(1).normal(2, 2, 3).unbind(1)
     density = Normal(start, precision=torch.tensor([[[1.0], [1e200]]], dtype=torch.float64))
-    result = hmc.transition(density, torch.full((1, 2), 0.5), torch.tensor([8]), streams(1))
+    moved, steps = momentum.clone(), torch.full((1, 2), 0.5, dtype=torch.float64)
+    result = hmc.transition(density, moved, steps, torch.tensor([8]), streams(1))
     assert result.diverged.tolist() == [[False, True]]
     assert (density.position == start).all(-1).tolist() == [[False, True]]
+    assert (moved == -momentum).all(-1).tolist() == [[False, True]]
+    assert torch.equal(density.gradient, -density.precision * density.position)
+
+
+def test_persistent_momentum_keeps_a_stiff_normal_through_many_rejections():
+    random, n_chains = streams(1), 20_000
+    start, momentum = random.normal(2, n_chains, 1).unbind(1)
+    density, acceptance = Normal(start / 3, precision=9.0), []
+    steps = torch.full((1, n_chains), 1.58, dtype=torch.float64)
+    for _ in range(20):
+        hmc.refresh(momentum, torch.tensor(0.9), random)
+        result = hmc.transition(density, momentum, steps, torch.tensor([1]), random)
+        acceptance.append(result.acceptance.mean())
+    assert 0.3 < np.mean(acceptance) < 0.85
+    for values in (3 * density.position, momentum):
+        assert stats.kstest(values.flatten(), "norm").pvalue > 1e-3
 
 
 @given(st.floats(-30, 5), st.floats(0.05, 20), st.floats(0.05, 20))

@@ -27,7 +27,7 @@ from bcimtl.sampling.warmup import warm_up
 N_CANDIDATES, N_CHAINS = 1000, 128
 MIN_EFFECTIVE_SHARE = 0.2
 """Reweighting is softened until this share of the candidates still counts."""
-N_WARMUP, ROUND, MAX_ROUNDS, MAX_STEPS = 24, 8, 25, 32
+N_WARMUP, ROUND, N_KEPT, MAX_ROUNDS, MAX_STEPS = 40, 16, 8, 25, 8
 MAX_DRIFT = 3.0
 """Standard errors by which the chains' mean log likelihood may move in a settled round."""
 
@@ -70,14 +70,14 @@ def adapt(
     kernel = Kernel(target.hierarchy, streams, MAX_STEPS)
     warm_up(kernel, N_WARMUP)
     for _ in range(MAX_ROUNDS):
-        before, sample = target.log_likelihood(), ThinnedSample(ROUND)
+        before, sample = target.log_likelihood(), ThinnedSample(N_KEPT)
         for _ in range(ROUND):
             kernel.step()
             sample.add(newcomer.tensors(target))
         change = target.log_likelihood() - before
         if settled := bool(change.mean().abs() <= MAX_DRIFT * change.std() / N_CHAINS**0.5):
             break
-    return newcomer.posterior(np.tile(draws, ROUND), sample.of(0)), settled
+    return newcomer.posterior(np.tile(draws, N_KEPT), sample.of(0)), settled
 
 
 class _Newcomer:

@@ -76,6 +76,8 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         The sorted subject ids.
     converged_ : bool
         Whether the predictions converged; see `diagnostics`.
+    rhat_, ess_ : float
+        The monitored predictions' worst R-hat, and their least effective number of draws.
     """
 
     def __init__(
@@ -95,7 +97,7 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         n_chains: int = 4,
         n_warmup: int = 200,
         n_draws: int | None = None,
-        max_draws: int = 4000,
+        max_draws: int = 16_000,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -197,10 +199,20 @@ class OverlayEstimator(MultitaskEstimator, ABC):
             return [prediction for fold in folds for prediction in self.predict_folds([fold])]
         return [
             FoldPrediction(
-                m._as_predicted(m._as_columns(means)), flags, getattr(m, "classes_", None)
+                m._as_predicted(m._as_columns(means)), flags, getattr(m, "classes_", None), *mixing
             )
-            for m, (means, flags) in zip(models, predict_folds(checked), strict=True)
+            for m, (means, flags, mixing) in zip(models, predict_folds(checked), strict=True)
         ]
+
+    @property
+    def rhat_(self) -> float:
+        """The worst R-hat of the monitored predictions."""
+        return self._fitted.mixing.rhat
+
+    @property
+    def ess_(self) -> float:
+        """The least bulk effective sample size of the monitored predictions."""
+        return self._fitted.mixing.ess
 
     def diagnostics(self) -> convergence.Diagnostics:
         """R-hat, effective sample sizes, acceptance and divergences; prints in plain words.

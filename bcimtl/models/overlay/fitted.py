@@ -12,6 +12,7 @@ from bcimtl.models.overlay import adaptation, fitting
 from bcimtl.models.overlay.layout import COMMON, SUBJECT
 from bcimtl.models.overlay.plan import Plan
 from bcimtl.models.overlay.posterior import Posterior
+from bcimtl.sampling.run import Mixing
 
 N_PROBES = 64
 """How many training inputs are kept, on which subjects' networks are compared."""
@@ -51,6 +52,11 @@ class Fitted:
     def converged(self) -> bool:
         """Whether every posterior's predictions converged."""
         return self.settled and all(chains.run.converged for chains in self.chains)
+
+    @property
+    def mixing(self) -> Mixing:
+        """How well the slowest posterior's predictions mixed."""
+        return Mixing.worst(chains.run.mixing for chains in self.chains)
 
     @property
     def n_outputs(self) -> int:

@@ -23,8 +23,8 @@ from bcimtl.sampling.records import ThinnedSample, Trace
 from bcimtl.sampling.run import Run, run
 from bcimtl.sampling.streams import Streams
 
-MAX_STEPS = 128
-"""The most leapfrog steps in a trajectory."""
+MAX_STEPS = 32
+"""The most steps in a trajectory."""
 N_MONITORED = 24
 """How many training trials' predictions decide whether a fit has converged."""
 
@@ -106,8 +106,8 @@ def predict_while_sampling(
     tests: Sequence[HeldOut],
     settings: Settings,
     family: type[Likelihood],
-) -> list[tuple[NDArray, bool]]:
-    """Each problem's mean test predictions (n_test, n_outputs), and whether it converged."""
+) -> list[tuple[NDArray, Run]]:
+    """Each problem's mean test predictions (n_test, n_outputs), and its record."""
     results = {}
     for indices, rank in batches(problems, settings):
         batch = Batch([problems[i] for i in indices], rank, settings, family)
@@ -139,7 +139,7 @@ def _store_draws(
 
 def _sum_predictions(
     batch: Batch, settings: Settings, tests: Sequence[HeldOut]
-) -> Iterator[tuple[int, tuple[NDArray, bool]]]:
+) -> Iterator[tuple[int, tuple[NDArray, Run]]]:
     tiles, network = batch.held_out(tests)
     total = torch.zeros_like(network.forward()[:, :, 0], dtype=torch.float64)
 
@@ -149,7 +149,7 @@ def _sum_predictions(
 
     for fit, record in run(batch.kernel, settings.schedule, observe):
         mean = tiles.unpack(total, fit) / record.n_draws
-        yield fit, (batch.encodings[fit].target_scaling.undo(mean), record.converged)
+        yield fit, (batch.encodings[fit].target_scaling.undo(mean), record)
 
 
 def _is_traced(name: str) -> bool:

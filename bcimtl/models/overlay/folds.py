@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bcimtl.models.overlay import fitting
 from bcimtl.models.overlay.plan import Plan
+from bcimtl.sampling.run import Mixing
 
 
 class CheckedFold(NamedTuple):
@@ -22,8 +23,8 @@ class CheckedFold(NamedTuple):
     codes_test: NDArray
 
 
-def predict_folds(folds: Sequence[CheckedFold]) -> list[tuple[NDArray, NDArray]]:
-    """Each fold's expected targets (n_test, n_outputs), and which rest on a converged fit."""
+def predict_folds(folds: Sequence[CheckedFold]) -> list[tuple[NDArray, NDArray, Mixing]]:
+    """Each fold's expected targets (n_test, n_outputs), which converged, and how well it mixed."""
     problems, tests, routes = [], [], []
     for plan, X, targets, codes, X_test, codes_test in folds:
         problems += plan.problems(plan.roster.inputs(X, codes), targets, codes)
@@ -35,8 +36,9 @@ def predict_folds(folds: Sequence[CheckedFold]) -> list[tuple[NDArray, NDArray]]
     results = iter(fitting.predict_while_sampling(problems, tests, plan.settings, plan.family))
     predictions = []
     for route in routes:
-        means, flags = zip(*islice(results, len(route)), strict=True)
+        means, runs = zip(*islice(results, len(route)), strict=True)
         order = np.argsort(np.concatenate([rows for rows, _ in route]))
-        converged = np.repeat(flags, [len(rows) for rows, _ in route])
-        predictions.append((np.concatenate(means)[order], converged[order]))
+        converged = np.repeat([run.converged for run in runs], [len(rows) for rows, _ in route])
+        mixing = Mixing.worst(run.mixing for run in runs)
+        predictions.append((np.concatenate(means)[order], converged[order], mixing))
     return predictions

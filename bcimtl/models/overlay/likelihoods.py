@@ -25,6 +25,9 @@ OUTPUTS = 3
 class Likelihood(ABC):
     """Targets (n_fits, n_tiles, n_outputs, tile length), and their distribution."""
 
+    usual_information = 0.15
+    """Roughly what a trial tells about an output, per `gain`: p(1 − p) for a class."""
+
     def __init__(self, targets: Tensor) -> None:
         self.targets = targets[:, :, None]
 
@@ -87,6 +90,8 @@ class Softmax(Likelihood):
 
 class Gaussian(Likelihood):
     """Real targets with learned noise. A prior with a third alpha gives each case a precision."""
+
+    usual_information = 1.0
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ from bcimtl.sampling.precisions import PrecisionTree
 PINNED = Prior(width=1e-9)
 """Holds at zero the weights that a level lacks in a layer where it has others."""
 COHORT, BLOCK, UNIT, WEIGHT = range(4)
+N_NAMED_TIERS = UNIT + 1
 
 
 def sigma_name(level: str, sources: str) -> str:
@@ -36,7 +37,7 @@ class Sigmas:
     def __post_init__(self) -> None:
         self._alphas = [np.ones(1)]
         self._n_factors = 1
-        self._named: dict[str, tuple[float, Tensor]] = {}
+        self._named: dict[str, tuple[float, NDArray]] = {}
 
     def for_weights(self, layout: Layout) -> tuple[PrecisionTree, list[tuple[int, int]]]:
         """The tree over a layout's weights, and each layer's grid of leaves."""
@@ -74,9 +75,14 @@ class Sigmas:
 
     def read(self, log_factors: Tensor) -> dict[str, Tensor]:
         """The named sigmas, each (n_fits, n_chains, ...)."""
+        if not self._named:
+            return {}
+        bases, paths, sizes = self._table
+        sigmas = log_factors.index_select(2, paths).unflatten(2, (N_NAMED_TIERS, -1)).sum(2)
+        parts = sigmas.add_(bases).mul_(-0.5).exp_().split(sizes, dim=2)
         return {
-            name: log_factors[:, :, paths].sum(2).add_(base).mul_(-0.5).exp_()
-            for name, (base, paths) in self._named.items()
+            name: part.view(part.shape[:2] + path.shape[1:])
+            for (name, (_, path)), part in zip(self._named.items(), parts, strict=True)
         }
 
     @property
@@ -121,9 +127,19 @@ class Sigmas:
     def _name(self, name: str, prior: Prior, n_sources: int, paths: NDArray) -> None:
         """Name the precisions at the end of `paths` (n_tiers, ...), if they are sampled."""
         if paths[-1].any():
-            self._named[name] = prior.log_precision(n_sources), torch.as_tensor(paths.copy())
+            self._named[name] = prior.log_precision(n_sources), paths
+
+    def _tabulate(self) -> tuple[Tensor, Tensor, list[int]]:
+        """All named sigmas side by side: their log bases, their factors by tier, and the counts."""
+        sizes = [path[0].size for _, path in self._named.values()]
+        paths = np.zeros((N_NAMED_TIERS, sum(sizes)), dtype=np.int64)
+        for (_, path), end in zip(self._named.values(), np.cumsum(sizes), strict=True):
+            paths[: len(path), end - path[0].size : end] = path.reshape(len(path), -1)
+        bases = np.repeat([base for base, _ in self._named.values()], sizes)
+        return torch.as_tensor(bases, dtype=self.dtype), torch.as_tensor(paths.ravel()), sizes
 
     def _tree(self, paths: NDArray, bases: NDArray, counts: NDArray) -> PrecisionTree:
+        self._table = self._tabulate()
         return PrecisionTree(
             np.concatenate(self._alphas),
             paths,

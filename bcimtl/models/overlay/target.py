@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from weakref import proxy
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bcimtl.models.overlay.layout import Layout
+from bcimtl.models.overlay.layout import COMMON, Layout
 from bcimtl.models.overlay.likelihoods import Gaussian, Likelihood
 from bcimtl.models.overlay.network import Network
 from bcimtl.models.overlay.priors import Prior
 from bcimtl.models.overlay.ridges import Ridges
+from bcimtl.models.overlay.shear import OutputShear
 from bcimtl.models.overlay.sigmas import Sigmas
 from bcimtl.models.overlay.tiles import Tiles, Trials
 from bcimtl.sampling.hierarchy import Hierarchy
@@ -61,9 +63,15 @@ class Target:
         )
         self._sigmas = Sigmas(dtype, known)
         tree, grids = self._sigmas.for_weights(sampled)
-        self.hierarchy = Hierarchy(
-            self, tree, grids, torch.zeros(*batch, tree.n_factors, dtype=dtype)
-        )
+        self._sampled, self._shear = sampled, None
+        held = [torch.zeros(1, 1, *grid, dtype=dtype) for grid in grids]
+        if layout.architecture.hidden and self._output_key in sampled.views(held):
+            bias, gradient = self._output_bias(self.weights), self._output_bias(self.gradients)
+            self._shear = OutputShear(self._network, bias, gradient, self.tiles.present)
+            self._output_bias(held).fill_(1)  # the shear needs a constant prior
+        log_factors = torch.zeros(*batch, tree.n_factors, dtype=dtype)
+        # Without a cycle of references, a finished batch frees its memory at once.
+        self.hierarchy = Hierarchy(proxy(self), tree, grids, log_factors, held)
 
     def draw_prior(self, streams: Streams, within: float = torch.inf) -> None:
         """Draw everything that is sampled from its prior, with log factors up to `within`."""
@@ -84,16 +92,26 @@ class Target:
         """The current sigmas by name, each (n_fits, n_chains, ...)."""
         return self._sigmas.read(self.hierarchy.log_factors) | self.likelihood.sigmas()
 
+    def enter(self, precisions: list[Tensor]) -> None:
+        if self._shear:
+            information = self.likelihood.usual_information * self.gain()
+            self._shear.enter(self._output_bias(precisions), information)
+
     def differentiate(self) -> None:
-        self.outputs = self._network.forward()
-        self._network.backward(self.likelihood.slopes(self.outputs, self._slopes))
+        network = self._shear or self._network
+        self.outputs = network.forward()
+        network.backward(self.likelihood.slopes(self.outputs, self._slopes))
 
     def log_likelihood(self) -> Tensor:
-        return self.likelihood.log_terms(self.outputs).sum((1, 3, 4), dtype=torch.float64)
+        total = self.likelihood.log_terms(self.outputs).sum((1, 3, 4), dtype=torch.float64)
+        return total + self._shear.log_correction() if self._shear else total
 
     def probe_information(self, streams: Streams) -> None:
-        normals = streams.normal(*self.outputs.shape[1:])
-        self._network.backward(self.likelihood.probe(self.outputs, normals))
+        slopes = self.likelihood.probe(self.outputs, streams.normal(*self.outputs.shape[1:]))
+        if self._shear:
+            self._shear.probe(slopes, streams.normal(*slopes.shape[2:4]) * self.gain() ** -0.5)
+        else:
+            self._network.backward(slopes)
 
     def gain(self) -> Tensor | float:
         return self.likelihood.gain()
@@ -102,3 +120,10 @@ class Target:
         self._ridges.move(self.slabs, precisions, streams)
         if isinstance(self.likelihood, Gaussian):
             self.likelihood.gibbs(self._network.forward(), streams)
+
+    @property
+    def _output_key(self) -> str:
+        return f"{COMMON}.{len(self._sampled.architecture.hidden)}"
+
+    def _output_bias(self, matrices: list[Tensor]) -> Tensor:
+        return self._sampled.views(matrices)[self._output_key][..., 0, -1]

@@ -126,9 +126,10 @@ def test_alternating_data_and_sampler_keeps_the_prior(make_target, task, fault):
     target.hierarchy.information += 1
     target.hierarchy.mass += 0.3
     target.hierarchy.factor_scales *= 5
-    kernel = Kernel(target.hierarchy, streams, max_steps=3)
-    kernel.step_size[:], kernel.length[:] = 0.9, 3  # large errors, for the accept step to correct
-    for _ in range(15):
+    kernel = Kernel(target.hierarchy, streams, max_steps=1)
+    kernel.step_size[:] = 2  # large errors, for the accept step to correct
+    kernel.persistence[:], kernel.gibbs_spacing = 0.8, 2
+    for _ in range(24):
         noise = streams.normal(*target.outputs.shape[1:])
         if task == "regression":
             target.likelihood.targets = target.outputs + noise * target.likelihood.precision.rsqrt()

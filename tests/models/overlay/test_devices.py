@@ -1,5 +1,7 @@
 """The GPU path. Without a GPU it runs on a stand-in that is as strict about where tensors lie."""
 
+import gc
+import weakref
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -90,9 +92,9 @@ class StandIn(TorchDispatchMode):
         with self:
             return func.decompose(*args, **kwargs)
 
-    def replayable(self, work, device):
+    def record(self, work, device):
         if device != AWAY:
-            return work
+            return None
         self.tape = tape = []
         work()
         self.tape = None
@@ -106,15 +108,15 @@ class StandIn(TorchDispatchMode):
 
 @contextmanager
 def stand_in(monkeypatch):
-    mode, leapfrog = StandIn(), hmc.leapfrog
+    mode, integrate = StandIn(), hmc.integrate
 
     def watched(*args):
         before = mode.n_reads
-        leapfrog(*args)
+        integrate(*args)
         assert mode.n_reads == before, "the host waited for the device within a trajectory"
 
-    monkeypatch.setattr(hmc, "leapfrog", watched)
-    monkeypatch.setattr(hierarchy, "replayable", mode.replayable)
+    monkeypatch.setattr(hmc, "integrate", watched)
+    monkeypatch.setattr(hierarchy, "record", mode.record)
     monkeypatch.setattr(settings, "check_device", lambda name: "meta")
     monkeypatch.setattr(memory, "total_memory", lambda device: 1e9)
     with FromLists(), mode:
@@ -153,3 +155,15 @@ def test_a_model_too_large_for_memory_is_refused_before_it_is_built():
     X, subjects = np.zeros((4000, 2)), np.arange(4000) // 2
     with pytest.raises(InputError, match=r"weights and needs about [\d,]+ GB"):
         OverlayClassifier((4096, 4096)).fit(X, np.arange(4000) % 2, subjects)
+
+
+def test_a_finished_batch_is_freed_without_waiting_for_the_cycle_collector(make_target):
+    gc.disable()
+    try:
+        target = make_target(OverlayRegressor(), *CASES["noise"][1:], SUBJECTS)[0]
+        hierarchy = target.hierarchy
+        references = [weakref.ref(part) for part in (target, hierarchy, hierarchy.tree)]
+        del target, hierarchy
+        assert [reference() for reference in references] == [None] * 3
+    finally:
+        gc.enable()

@@ -22,7 +22,7 @@ SHORT = {"hidden": 4, "n_warmup": 50, "n_draws": 60, "random_state": 0}
 
 @pytest.fixture(autouse=True)
 def short_trajectories(monkeypatch):
-    monkeypatch.setattr(fitting, "MAX_STEPS", 16)
+    monkeypatch.setattr(fitting, "MAX_STEPS", 4)
 
 
 @parametrize_with_checks(
@@ -203,7 +203,9 @@ class TestConvergence:
         assert model.converged_
         assert not recwarn
         assert report.n_draws < 4 * model.max_draws
-        assert report.table.filter(like="prediction", axis=0)["rhat"].max() < 1.01
+        predictions = report.table.filter(like="prediction", axis=0)
+        assert model.rhat_ == predictions["rhat"].max() < 1.01
+        assert model.ess_ == predictions["ess_bulk"].min() >= 400
         assert 0.7 < report.acceptance < 0.99
 
     def test_every_result_of_a_run_that_ends_early_says_so(self, make_cohort):
@@ -218,7 +220,9 @@ class TestConvergence:
             with pytest.warns(ConvergenceWarning, match="did not converge.*Raise max_draws"):
                 use()
         assert "did not converge" in str(model.diagnostics())
-        assert not model.predict_folds([Fold(X, y, ids, X, ids, 0)])[0].converged.any()
+        (fold,) = model.predict_folds([Fold(X, y, ids, X, ids, 0)])
+        assert not fold.converged.any()
+        assert (fold.rhat, fold.ess) == pytest.approx((model.rhat_, model.ess_))
 
     @pytest.mark.parametrize("sharing", ["mtl", "stl"])
     def test_arviz_reads_the_draws_and_agrees(self, make_cohort, sharing):

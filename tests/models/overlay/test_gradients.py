@@ -63,7 +63,7 @@ def plain_log_density(target, layout, trials, targets, position, chain):
     *units, factor_position = position.split(
         [*(w[0, 0].numel() for w in target.weights), tree.n_factors]
     )
-    log_factors = factor_position * hierarchy.factor_scales[0, 0]
+    log_factors = hierarchy._origin[0, chain] + factor_position * hierarchy.factor_scales[0, 0]
     factors = distributions.Gamma(tree.half_alphas, tree.half_alphas)
     total = (factors.log_prob(log_factors.exp()) + log_factors).sum()
 
@@ -71,13 +71,24 @@ def plain_log_density(target, layout, trials, targets, position, chain):
     gain = torch.as_tensor(target.gain()).expand(1, 2, 1)[0, chain]
     scale = (hierarchy.mass[0, 0] * precision + hierarchy.information[0, 0] * gain).rsqrt()
     sizes = [rows * columns for rows, columns in hierarchy._grids]
-    matrices = []
+    matrices, spreads = [], []
     for u, s, p, w in zip(
         units, scale.split(sizes), precision.split(sizes), target.weights, strict=True
     ):
         s, p = s.view(-1, w.shape[-1]), p.view(-1, w.shape[-1])
         matrices.append(u.view(w.shape[2:]) * s)
-        total = total + (distributions.Normal(0, p.rsqrt()).log_prob(matrices[-1]) + s.log()).sum()
+        spreads.append(p.rsqrt())
+        total = total + s.log().expand_as(matrices[-1]).sum()
+
+    if target._shear:
+        key = f"common.{len(layout.architecture.hidden)}"
+        shift = torch.zeros_like(matrices[-1])
+        slabs, kappa = layout.views(matrices), target._shear._kappa[0, chain]
+        rest = plain_outputs(layout, slabs, trials).mean(0) - slabs[key][:, 0, -1]
+        layout.views([*matrices[:-1], shift])[key][:, 0, -1] = kappa * rest
+        matrices[-1] = matrices[-1] - shift
+    for matrix, spread in zip(matrices, spreads, strict=True):
+        total = total + distributions.Normal(0, spread).log_prob(matrix).sum()
 
     outputs, targets = plain_outputs(layout, layout.views(matrices), trials), torch.tensor(targets)
     if isinstance(target.likelihood, Gaussian):
@@ -93,7 +104,9 @@ def check_against_autograd(target, layout, trials, targets, streams):
     hierarchy = target.hierarchy
     hierarchy.information += 5 * streams.uniform(1, hierarchy.tree.n_leaves)
     hierarchy.mass += 2 * streams.uniform(1, hierarchy.tree.n_leaves)
+    state = [matrix.clone() for matrix in (*target.weights, hierarchy.log_factors)]
     hierarchy.enter()
+    torch.testing.assert_close([*target.weights, hierarchy.log_factors], state)
     values = []
     for _ in range(2):
         hierarchy.position.add_(0.3 * streams.normal(*hierarchy.position.shape[1:]))
@@ -151,10 +164,11 @@ def test_single_precision_energy_differences_hold_at_100_000_weights(make_cohort
     model, data = OverlayClassifier(20, n_chains=1), make_cohort([130] * 21, 231)
     single, double = (make_target(model, *data, dtype=d)[0] for d in (torch.float32, torch.float64))
     assert single.hierarchy.position.numel() > 100_000
-    single.hierarchy.enter()
+    double.hierarchy.log_factors.copy_(single.hierarchy.log_factors)
     differences = []
     for target in (single, double):
         hierarchy, values = target.hierarchy, []
+        hierarchy.enter()
         for seed in range(2):
             generator = torch.Generator().manual_seed(seed)
             hierarchy.position.copy_(torch.randn(hierarchy.position.shape, generator=generator))
