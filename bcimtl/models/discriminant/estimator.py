@@ -19,6 +19,7 @@ from bcimtl.models.discriminant.fitted import Cohort, Layout, Member, Record, Ru
 from bcimtl.models.discriminant.sample import Sample, flat
 from bcimtl.models.discriminant.structure import sketch
 from bcimtl.models.discriminant.temperature import Temperature, rehearse
+from bcimtl.models.discriminant.threads import one_blas_thread
 from bcimtl.models.scaling import Scaling, Standardize, check_standardize
 from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, session_names
 from bcimtl.models.traits import Design
@@ -102,6 +103,7 @@ class MultitaskDiscriminant(SessionClassifier):
         if not (isinstance(self.max_shift, Real) and 0 <= float(self.max_shift) < sizes[-1]):
             raise InputError(f"max_shift must be from 0 to below views, not {self.max_shift!r}.")
 
+    @one_blas_thread()
     def fit(
         self,
         X: ArrayLike,
@@ -150,6 +152,7 @@ class MultitaskDiscriminant(SessionClassifier):
         self.converged_ = True
         return self
 
+    @one_blas_thread()
     def adapt(
         self,
         X: ArrayLike | None = None,

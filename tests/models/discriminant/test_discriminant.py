@@ -8,6 +8,7 @@ from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.covariance import oas
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from bcimtl import InputError, MultitaskDiscriminant
 from bcimtl.models.discriminant.matrices import to_matrices, to_vectors
@@ -129,3 +130,15 @@ def test_adapting_in_steps_equals_adapting_once():
 def test_a_wrong_layout_is_named(settings, message):
     with pytest.raises(InputError, match=message):
         MultitaskDiscriminant(**settings).fit(*planted(0, 1, 10)[:2])
+
+
+def test_a_fit_keeps_blas_to_one_thread_and_then_gives_the_others_back(monkeypatch):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    seen = []
+    monkeypatch.setattr(MultitaskDiscriminant, "check_settings", lambda _: seen.append(threads()))
+    X = np.random.default_rng(0).standard_normal((20, 2))
+    with threadpool_limits(2):
+        MultitaskDiscriminant().fit(X, np.arange(20) % 2)
+        assert [*seen, threads()] == [{1}, {2}]
