@@ -1,12 +1,17 @@
-"""Where the sampler runs: checking a device, its memory, and replaying work on a GPU."""
+"""Where the sampler runs: checking a device, its memory and threads, and replaying on a GPU."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import psutil
 import torch
 
 from bcimtl.errors import InputError
+
+PER_THREAD = 1 << 16
+"""The fewest numbers that repay a thread. Threads wait for each other after every operation, so on
+a busy machine needless ones slow a fit many times over."""
 
 
 def check_device(name: object) -> str:
@@ -28,6 +33,17 @@ def total_memory(device: str) -> int:
     if device == "cpu":
         return psutil.virtual_memory().total
     return torch.cuda.mem_get_info(device)[1]
+
+
+@contextmanager
+def threads_for(size: int) -> Iterator[None]:
+    """Use no more of Torch's threads than suit operations on `size` numbers."""
+    allowed = torch.get_num_threads()
+    torch.set_num_threads(min(allowed, max(1, size // PER_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(allowed)
 
 
 def record(work: Callable[[], None], device: torch.device) -> Callable[[], None] | None:

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from bcimtl.sampling.records import to_array
 from bcimtl.sampling.streams import Streams
 
 DIVERGENCE = 1000.0
@@ -31,8 +34,8 @@ class Density(Protocol):
 class Transition(NamedTuple):
     """What happened to each chain, (n_fits, n_chains)."""
 
-    acceptance: Tensor
-    diverged: Tensor
+    acceptance: NDArray
+    diverged: NDArray
 
 
 def refresh(momentum: Tensor, persistence: Tensor, streams: Streams) -> None:
@@ -42,55 +45,59 @@ def refresh(momentum: Tensor, persistence: Tensor, streams: Streams) -> None:
 
 
 def transition(
-    density: Density, momentum: Tensor, step_sizes: Tensor, n_steps: Tensor, streams: Streams
+    density: Density, momentum: Tensor, step_sizes: NDArray, n_steps: NDArray, streams: Streams
 ) -> Transition:
     """Move `density.position` and `momentum`. The gradient is current before and after.
 
     A chain whose move is rejected turns back. `step_sizes` is (n_fits, n_chains) and at most 2;
-    `n_steps` is (n_fits,), on the CPU.
+    `n_steps` is (n_fits,).
     """
     start, backwards = density.position.clone(), -momentum
     before = _kinetic_energy(momentum) - density.log_density()
     integrate(density, momentum, step_sizes, n_steps)
     after = _kinetic_energy(momentum) - density.log_density()
 
-    error = (after - before).nan_to_num_(nan=torch.inf, neginf=torch.inf)
-    acceptance = (-error).exp_().clamp_(max=1)
-    accepted = accept(acceptance, streams)[..., None]
-    if not accepted.all():
-        torch.where(accepted, density.position, start, out=density.position)
-        torch.where(accepted, momentum, backwards, out=momentum)
+    error = to_array((after - before).nan_to_num_(nan=torch.inf, neginf=torch.inf))
+    acceptance = np.exp(-np.maximum(error, 0))
+    if not (accepted := accept(acceptance, streams)).all():
+        moved = torch.from_numpy(accepted[..., None]).to(momentum.device)
+        torch.where(moved, density.position, start, out=density.position)
+        torch.where(moved, momentum, backwards, out=momentum)
         density.differentiate()
     return Transition(acceptance, error > DIVERGENCE)
 
 
-def accept(probability: Tensor, streams: Streams) -> Tensor:
+def accept(probability: NDArray, streams: Streams) -> NDArray:
     """The Metropolis decision of each chain."""
-    return streams.uniform(probability.shape[1]) < probability
+    return streams.host_uniform(probability.shape[1]) < probability
 
 
-def integrate(density: Density, momentum: Tensor, step_sizes: Tensor, n_steps: Tensor) -> None:
+def integrate(density: Density, momentum: Tensor, step_sizes: NDArray, n_steps: NDArray) -> None:
     """Follow a trajectory in place. A fit that has taken its steps waits for the others.
 
     A step is three uneven leapfrog steps, whose errors largely cancel (Blanes, Casas and Sanz-Serna
     2014). Kicks are stretched and drifts shrunk by one factor, at which a standard normal keeps
     its energy exactly. Coordinates that the data hardly touch then add no error, however many.
     """
-    squares = step_sizes.square()
-    outer, inner, drift, middle = *KICKS[:2], *DRIFTS[:2]
-    balance = (
-        (1 - middle * drift * inner * squares)
-        .div_((1 - middle * outer / 2 * squares) * (1 - 2 * drift * inner * outer * squares))
-        .sqrt_()
-    )
-    sizes = torch.stack([step_sizes * balance, step_sizes / balance]).to(momentum.dtype)
-    moving = (torch.arange(int(n_steps.max()))[:, None] < n_steps).to(momentum.device)
-    for kick_sizes, drift_sizes in moving[:, None, :, None, None] * sizes[..., None]:
+    sizes = step_sizes * (np.arange(n_steps.max())[:, None] < n_steps)[..., None]
+    balance = _balance(step_sizes)
+    plan = torch.from_numpy(np.array([sizes * balance, sizes / balance])[..., None]).to(momentum)
+    for kick_sizes, drift_sizes in zip(*plan.unbind(), strict=True):
         momentum.addcmul_(kick_sizes, density.gradient, value=KICKS[0])
         for drift, kick in zip(DRIFTS, KICKS[1:], strict=True):
             density.position.addcmul_(drift_sizes, momentum, value=drift)
             density.differentiate()
             momentum.addcmul_(kick_sizes, density.gradient, value=kick)
+
+
+def _balance(step_sizes: NDArray) -> NDArray:
+    """√(−B/C), for the matrix [[A, B], [C, A]] by which a plain step maps a standard normal."""
+    (outer, inner, *_), (drift, middle, _), squares = KICKS, DRIFTS, step_sizes**2
+    return np.sqrt(
+        (1 - middle * drift * inner * squares)
+        / (1 - middle * outer / 2 * squares)
+        / (1 - 2 * drift * inner * outer * squares)
+    )
 
 
 def _kinetic_energy(momentum: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """One iteration of the sampler: a short trajectory, and now and then the Gibbs updates."""
 
-import torch
+import numpy as np
 from scipy.constants import golden
 
 from bcimtl.sampling import hmc
@@ -17,18 +17,18 @@ class Kernel:
     short, and each keeps a share, the persistence, of the last one's momentum (Horowitz 1991).
 
     After each `step`, the model holds the new draw and its outputs. What steers the loops
-    stays on the CPU, so that a trajectory never waits for a GPU.
+    stays in NumPy, so that a trajectory never waits for a GPU.
     """
 
     def __init__(self, hierarchy: Hierarchy, streams: Streams, max_steps: int) -> None:
         self.hierarchy, self.streams, self.max_steps = hierarchy, streams, max_steps
         n_fits, *shape = hierarchy.position.shape
-        self.step_size = torch.full((n_fits,), FIRST_STEP_SIZE, dtype=torch.float64)
-        self.length = torch.full((n_fits,), 1.0, dtype=torch.float64)
+        self.step_size = np.full(n_fits, FIRST_STEP_SIZE)
+        self.length = np.ones(n_fits)
         self.persistence = hierarchy.position.new_zeros(n_fits, 1, 1)
         self.gibbs_spacing = 1
-        self.running = torch.ones(n_fits, dtype=torch.bool)
-        self.n_gradients = torch.zeros(n_fits, dtype=torch.int64)
+        self.running = np.ones(n_fits, dtype=bool)
+        self.n_gradients = np.zeros(n_fits, dtype=int)
         self._momentum, self._iteration = streams.normal(*shape), 0
         hierarchy.enter()
 
@@ -38,11 +38,11 @@ class Kernel:
         # Lengths vary so that no direction resonates. All fits follow one fixed sequence, so
         # their long trajectories coincide and few steps of the batch are wasted.
         stretch = 0.6 + 0.8 * (self._iteration * golden % 1)
-        wanted = (stretch * self.length / self.step_size).round_().clamp_(1, self.max_steps)
-        n_steps = torch.where(self.running, wanted.long(), 1)
+        wanted = np.rint(stretch * self.length / self.step_size).clip(1, self.max_steps)
+        n_steps = np.where(self.running, wanted, 1).astype(int)
         # An occasional small step frees a chain from a region stiffer than warm-up saw.
-        shrink = self.streams.uniform(self._momentum.shape[1]).pow_(1 / 3)
-        step_sizes = self.step_size.to(shrink.device)[:, None] * shrink
+        shrink = np.cbrt(self.streams.host_uniform(self._momentum.shape[1]))
+        step_sizes = self.step_size[:, None] * shrink
         hmc.refresh(self._momentum, self.persistence, self.streams)
         result = hmc.transition(self.hierarchy, self._momentum, step_sizes, n_steps, self.streams)
         if self._iteration % self.gibbs_spacing == 0:

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -91,21 +90,23 @@ def run(
     batch's shape, and no fit may depend on when another one stops.
     """
     warm_up(kernel, schedule.n_warmup)
-    monitored, moves = Trace(), Trace()
+    monitored, moves = Trace(), []
     checkpoints, n_draws = schedule.checkpoints(), 0
     for checkpoint in checkpoints:
         for _ in range(checkpoint - n_draws):
-            moves.add(torch.stack(kernel.step(), dim=-1))
+            moves.append(kernel.step())
             monitored.add(observe())
         n_draws = checkpoint
-        for fit in np.flatnonzero(kernel.running.numpy()).tolist():
+        for fit in np.flatnonzero(kernel.running).tolist():
             draws = np.ascontiguousarray(np.moveaxis(monitored.of(fit), -1, 0))
             converged = has_converged(draws)
             if converged or checkpoint == checkpoints[-1]:
                 kernel.running[fit] = False
-                acceptance, diverged = np.moveaxis(moves.of(fit), -1, 0)
+                acceptance, diverged = (
+                    np.array([each[fit] for each in part]).T for part in zip(*moves, strict=True)
+                )
                 step_size, n_gradients = float(kernel.step_size[fit]), int(kernel.n_gradients[fit])
-                yield fit, Run(draws, acceptance, diverged > 0, step_size, n_gradients, converged)
+                yield fit, Run(draws, acceptance, diverged, step_size, n_gradients, converged)
         if not kernel.running.any():
             return
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -29,10 +30,11 @@ class Streams:
 
     def uniform(self, *shape: int) -> Tensor:
         """Uniform draws in double precision, so that their logs reach far into the tail."""
-        out = np.empty((len(self._generators), *shape))
-        for generator, row in zip(self._generators, out, strict=True):
-            generator.random(out=row)
-        return torch.from_numpy(out).to(self.device)
+        return torch.from_numpy(self.host_uniform(*shape)).to(self.device)
+
+    def host_uniform(self, *shape: int) -> NDArray:
+        """The same as an array."""
+        return np.array([generator.random(shape) for generator in self._generators])
 
     def log_gamma(self, shapes: Tensor) -> Tensor:
         """Logs of unit-rate Gamma draws with the given shapes, (n_fits, ...)."""

@@ -2,10 +2,13 @@
 
 from itertools import pairwise
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bcimtl.sampling.kernel import FIRST_STEP_SIZE, Kernel
+from bcimtl.sampling.records import to_array
 
 TARGET_ACCEPTANCE = 0.9
 """Higher than usual: a rejection turns a chain back, and a step that suits the bulk would stick
@@ -42,19 +45,19 @@ def warm_up(kernel: Kernel, n_iterations: int) -> None:
                 moments.add()
         moments.tune()
         if descending:
-            kernel.step_size.fill_(FIRST_STEP_SIZE)  # the coordinates now have unit scale
+            kernel.step_size.fill(FIRST_STEP_SIZE)  # the coordinates now have unit scale
             kernel.gibbs_spacing = GIBBS_SPACING
     log_steps = [_step_and_steer(kernel, i) for i in range(n_iterations - ends[-1])]
     if log_steps:
-        kernel.step_size = torch.stack(log_steps[len(log_steps) // 3 :]).mean(0).exp()
+        kernel.step_size = np.exp(np.mean(log_steps[len(log_steps) // 3 :], axis=0))
 
 
-def _step_and_steer(kernel: Kernel, iteration: int) -> Tensor:
+def _step_and_steer(kernel: Kernel, iteration: int) -> NDArray:
     """One iteration, then a Robbins–Monro correction; returns the new log step sizes."""
-    excess = kernel.step().acceptance.mean(1).cpu() - TARGET_ACCEPTANCE
-    correction = (1.5 * excess / (iteration + 1) ** 0.6).exp()
-    kernel.step_size = (kernel.step_size * correction).clamp(1e-5, QUARTER_TURN)
-    return kernel.step_size.log()
+    excess = kernel.step().acceptance.mean(1) - TARGET_ACCEPTANCE
+    correction = np.exp(1.5 * excess / (iteration + 1) ** 0.6)
+    kernel.step_size = (kernel.step_size * correction).clip(1e-5, QUARTER_TURN)
+    return np.log(kernel.step_size)
 
 
 class _Moments:
@@ -98,6 +101,6 @@ class _Moments:
         widest = (mean["position²"] - mean["position"] ** 2).amax(dim=(1, 2)).clamp(min=0).sqrt()
         memory = (MEMORY * widest).clamp(1, MAX_MEMORY)
         length = (memory / TRAJECTORIES_REMEMBERED).clamp(min=QUARTER_TURN)
-        self._kernel.length = length.cpu()
+        self._kernel.length = to_array(length)
         self._kernel.persistence.copy_((-length / memory).exp()[:, None, None])
         hierarchy.enter()

@@ -20,6 +20,7 @@ import torch
 from bcimtl import OverlayClassifier
 from bcimtl.models.overlay.fitting import Batch
 from bcimtl.models.overlay.problems import batches
+from bcimtl.sampling.devices import threads_for
 from bcimtl.sampling.hmc import DRIFTS, integrate
 
 SHAPES = {  # subjects, trials, features, hidden units, classes
@@ -44,8 +45,13 @@ def ours(X: np.ndarray, y: np.ndarray, hidden: int) -> Callable[[], None]:
     ((_, rank),) = batches(problems, plan.settings)
     target = Batch(problems, rank, plan.settings, plan.family).target
     momentum = torch.randn_like(target.hierarchy.position)
-    steps = torch.full((1, N_CHAINS), STEP), torch.tensor([N_STEPS // len(DRIFTS)])
-    return lambda: integrate(target.hierarchy, momentum, *steps)
+    steps = np.full((1, N_CHAINS), STEP), np.array([N_STEPS // len(DRIFTS)])
+
+    def advance() -> None:
+        with threads_for(target.size):
+            integrate(target.hierarchy, momentum, *steps)
+
+    return advance
 
 
 def with_jax(

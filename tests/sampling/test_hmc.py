@@ -28,8 +28,8 @@ def streams(n_fits):
 
 def integrated(start, momentum, step, steps, precision=1.0):
     density, momentum = Normal(start, precision), momentum.clone()
-    sizes = torch.full(start.shape[:2], step, dtype=torch.float64)
-    hmc.integrate(density, momentum, sizes, torch.tensor(steps))
+    sizes = np.full(start.shape[:2], step)
+    hmc.integrate(density, momentum, sizes, np.array(steps))
     return density.position, momentum
 
 
@@ -58,8 +58,8 @@ def test_a_trajectory_can_be_retraced(step, n_steps):
 def test_a_divergent_chain_turns_back_and_spares_the_others():
     start, momentum = streams(1).normal(2, 2, 3).unbind(1)
     density = Normal(start, precision=torch.tensor([[[1.0], [1e200]]], dtype=torch.float64))
-    moved, steps = momentum.clone(), torch.full((1, 2), 0.5, dtype=torch.float64)
-    result = hmc.transition(density, moved, steps, torch.tensor([8]), streams(1))
+    moved, steps = momentum.clone(), np.full((1, 2), 0.5)
+    result = hmc.transition(density, moved, steps, np.array([8]), streams(1))
     assert result.diverged.tolist() == [[False, True]]
     assert (density.position == start).all(-1).tolist() == [[False, True]]
     assert (moved == -momentum).all(-1).tolist() == [[False, True]]
@@ -70,10 +70,10 @@ def test_persistent_momentum_keeps_a_stiff_normal_through_many_rejections():
     random, n_chains = streams(1), 20_000
     start, momentum = random.normal(2, n_chains, 1).unbind(1)
     density, acceptance = Normal(start / 3, precision=9.0), []
-    steps = torch.full((1, n_chains), 1.58, dtype=torch.float64)
+    steps = np.full((1, n_chains), 1.58)
     for _ in range(20):
         hmc.refresh(momentum, torch.tensor(0.9), random)
-        result = hmc.transition(density, momentum, steps, torch.tensor([1]), random)
+        result = hmc.transition(density, momentum, steps, np.array([1]), random)
         acceptance.append(result.acceptance.mean())
     assert 0.3 < np.mean(acceptance) < 0.85
     for values in (3 * density.position, momentum):

@@ -19,6 +19,7 @@ from bcimtl.models.overlay.posterior import Posterior
 from bcimtl.models.overlay.problems import Problem
 from bcimtl.models.overlay.settings import Settings
 from bcimtl.models.overlay.target import Target
+from bcimtl.sampling.devices import threads_for
 from bcimtl.sampling.kernel import Kernel
 from bcimtl.sampling.records import ThinnedSample, to_array
 from bcimtl.sampling.streams import Streams
@@ -66,6 +67,15 @@ def adapt(
 
     draws = draws[_resample(weights, N_CHAINS)]
     target = newcomer.target(draws, streams)
+    with threads_for(target.size):
+        own, settled = _settle(newcomer, target, streams)
+    return newcomer.posterior(np.tile(draws, N_KEPT), own), settled
+
+
+def _settle(
+    newcomer: "_Newcomer", target: Target, streams: Streams
+) -> tuple[dict[str, NDArray], bool]:
+    """The last round's draws of the newcomer's own values, and whether they stopped drifting."""
     target.start(streams)
     kernel = Kernel(target.hierarchy, streams, MAX_STEPS)
     warm_up(kernel, N_WARMUP)
@@ -77,7 +87,7 @@ def adapt(
         change = target.log_likelihood() - before
         if settled := bool(change.mean().abs() <= MAX_DRIFT * change.std() / N_CHAINS**0.5):
             break
-    return newcomer.posterior(np.tile(draws, N_KEPT), sample.of(0)), settled
+    return sample.of(0), settled
 
 
 class _Newcomer:

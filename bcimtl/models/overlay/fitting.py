@@ -18,6 +18,7 @@ from bcimtl.models.overlay.problems import Problem, batches
 from bcimtl.models.overlay.settings import Settings
 from bcimtl.models.overlay.target import Target
 from bcimtl.models.overlay.tiles import Tiles
+from bcimtl.sampling.devices import threads_for
 from bcimtl.sampling.kernel import Kernel
 from bcimtl.sampling.records import ThinnedSample, Trace
 from bcimtl.sampling.run import Run, run
@@ -95,8 +96,9 @@ def sample(
     for indices, rank in batches(problems, settings):
         n_stored = stored_draws(problems[indices[0]].layout(settings, rank), len(problems))
         batch = Batch([problems[i] for i in indices], rank, settings, family, n_stored)
-        for fit, result in _store_draws(batch, settings, family, n_stored):
-            results[indices[fit]] = result
+        with threads_for(batch.target.size):
+            for fit, result in _store_draws(batch, settings, family, n_stored):
+                results[indices[fit]] = result
     return [results[index] for index in range(len(problems))]
 
 
@@ -111,8 +113,9 @@ def predict_while_sampling(
     results = {}
     for indices, rank in batches(problems, settings):
         batch = Batch([problems[i] for i in indices], rank, settings, family)
-        for fit, result in _sum_predictions(batch, settings, [tests[i] for i in indices]):
-            results[indices[fit]] = result
+        with threads_for(batch.target.size):
+            for fit, result in _sum_predictions(batch, settings, [tests[i] for i in indices]):
+                results[indices[fit]] = result
     return [results[index] for index in range(len(problems))]
 
 

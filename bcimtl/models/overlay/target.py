@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from weakref import proxy
 
 import torch
@@ -25,6 +26,8 @@ START_RANGE = 2.0
 
 class Target:
     """A batch of fits that share a layout: a `Model` for the sampler, with its `hierarchy`.
+
+    `size` counts the coordinates and activations of all chains.
 
     To add a subject to a fitted model, `fixed` holds some levels' weights by slab key and
     `known` holds sigmas by name, with one stored draw in each chain.
@@ -72,6 +75,8 @@ class Target:
         log_factors = torch.zeros(*batch, tree.n_factors, dtype=dtype)
         # Without a cycle of references, a finished batch frees its memory at once.
         self.hierarchy = Hierarchy(proxy(self), tree, grids, log_factors, held)
+        n_units = self.tiles.n_tiles * self.tiles.length * sum(layout.architecture.widths)
+        self.size = self.hierarchy.position.numel() + prod(batch) * n_units
 
     def draw_prior(self, streams: Streams, within: float = torch.inf) -> None:
         """Draw everything that is sampled from its prior, with log factors up to `within`."""

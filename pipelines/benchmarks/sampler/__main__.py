@@ -9,6 +9,7 @@ import argparse
 import os
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,22 +24,40 @@ MAX_GAP = 5.0
 """Monte Carlo standard errors by which a peer's mean prediction may differ from ours."""
 
 
-def effective(draws: np.ndarray) -> np.ndarray:
-    return np.minimum(diagnostics.ess_bulk(draws), diagnostics.ess_tail(draws))
+class Summary(NamedTuple):
+    """Of one run; each is (n_repeats, n_quantities)."""
+
+    mean: np.ndarray
+    sd: np.ndarray
+    rhat: np.ndarray
+    effective: np.ndarray
+    effective_sigmas: np.ndarray
+
+    @classmethod
+    def of(cls, draws: Draws) -> "Summary":
+        def effective(repeats: np.ndarray) -> np.ndarray:
+            return np.array(
+                [np.minimum(diagnostics.ess_bulk(x), diagnostics.ess_tail(x)) for x in repeats]
+            )
+
+        predictions = draws.predictions
+        return cls(
+            predictions.mean((2, 3)),
+            predictions.std((2, 3)),
+            np.array([diagnostics.rhat(repeat) for repeat in predictions]),
+            effective(predictions),
+            effective(draws.log_hyperparameters),
+        )
 
 
-def score(draws: Draws, ours: Draws) -> dict[str, float]:
+def score(draws: Draws, run: Summary, ours: Summary) -> dict[str, float]:
     """Rates over the test predictions and the sigmas; with repeats, the median repeat's."""
-    predictions, sigmas = effective(draws.predictions), effective(draws.log_hyperparameters)
-    sizes = np.median(predictions, axis=1), predictions.min(axis=1), sigmas.min(axis=1)
-    gap = draws.predictions.mean((2, 3)) - ours.predictions.mean((2, 3))
-    error = ours.predictions.std((2, 3)) * np.sqrt(
-        1 / predictions + 1 / effective(ours.predictions)
-    )
+    sizes = np.median(run.effective, 1), run.effective.min(1), run.effective_sigmas.min(1)
+    error = ours.sd * np.sqrt(1 / run.effective + 1 / ours.effective)
     return {
         **{name: np.median(size) / draws.seconds for name, size in zip(RATES, sizes, strict=True)},
-        "rhat": np.median(diagnostics.rhat(draws.predictions).max(axis=1)),
-        "gap": np.median(np.abs(gap / error).max(axis=1)),
+        "rhat": np.median(run.rhat.max(axis=1)),
+        "gap": np.median(np.abs((run.mean - ours.mean) / error).max(axis=1)),
         "seconds": draws.seconds,
         "compiling": draws.compile_seconds,
     }
@@ -57,8 +76,9 @@ def race(shape: str, args: argparse.Namespace) -> pd.DataFrame:
         job, results = SHAPES[shape](seed), {}
         for name, form in entries:
             length = Length(*(args.length if name == OURS else args.peer_length))
-            results[name] = run_alone(name, form, job, length, seed)
-            rows[name, form, seed] = row = score(results[name], results[OURS])
+            draws = run_alone(name, form, job, length, seed)
+            results[name] = Summary.of(draws)
+            rows[name, form, seed] = row = score(draws, results[name], results[OURS])
             figures = ", ".join(f"{key} {value:.4g}" for key, value in row.items())
             print(f"{shape}, seed {seed}, {name} {form}: {figures}", flush=True)
     return pd.DataFrame.from_dict(rows, "index").rename_axis(["sampler", "form", "seed"])

@@ -2,10 +2,13 @@
 
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import product
+from multiprocessing import get_context
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed
 from posterior import Posterior
 from pyro.infer import MCMC, NUTS
 from race import N_CHAINS, N_CORES, Draws, Length
@@ -14,11 +17,10 @@ from shapes import Job
 
 def sample(job: Job, length: Length, seed: int, form: str) -> Draws:
     """The time is the chains' own, as if they were shared evenly over the cores."""
-    plan = [(repeat, chain) for repeat in range(len(job.X)) for chain in range(N_CHAINS)]
-    *draws, seconds = zip(
-        *Parallel(N_CORES)(delayed(_chain)(job, length, form, seed, *which) for which in plan),
-        strict=True,
-    )
+    plan = zip(*product(range(len(job.X)), range(N_CHAINS)), strict=True)
+    with ProcessPoolExecutor(N_CORES, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        chains = pool.map(partial(_chain, job, length, form, seed), *plan)
+        *draws, seconds = zip(*chains, strict=True)
     shape = (len(job.X), N_CHAINS, length.n_draws, -1)
     return Draws(
         *(np.reshape(d, shape).transpose(0, 3, 1, 2) for d in draws), sum(seconds) / N_CORES

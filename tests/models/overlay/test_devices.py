@@ -167,3 +167,18 @@ def test_a_finished_batch_is_freed_without_waiting_for_the_cycle_collector(make_
         assert [reference() for reference in references] == [None] * 3
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("n_trials", "expected"), [(16, 1), (20_000, 3)])
+def test_a_fit_takes_the_threads_that_suit_it_and_gives_them_back(n_trials, expected, monkeypatch):
+    seen, integrate, before = set(), hmc.integrate, torch.get_num_threads()
+    monkeypatch.setattr(
+        hmc, "integrate", lambda *args: (seen.add(torch.get_num_threads()), integrate(*args))
+    )
+    torch.set_num_threads(3)
+    try:
+        X = np.linspace(0, 1, n_trials)[:, None]
+        OverlayClassifier(n_warmup=0, n_draws=1).fit(X, np.arange(n_trials) % 2)
+        assert (seen, torch.get_num_threads()) == ({expected}, 3)
+    finally:
+        torch.set_num_threads(before)
