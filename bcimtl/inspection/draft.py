@@ -78,8 +78,7 @@ def draft_study(survey: Survey, home: Path) -> str:
     lines += ["\n[features]", *_comment(suggestion.hint and f"DECIDE: {suggestion.hint}")]
     lines += _settings({"kind": suggestion.kind})
     lines += ["\n[evaluation]", *_evaluation(files, has_events)]
-    lines += ["", *_comment("Each subject alone, everyone as one, and multitask learning.")]
-    lines += ["[models.stl]", "[models.pooled]", "[models.mtl]"]
+    lines += ["", *_models(is_evoked=suggestion.paradigm == "erp")]
     lines += ["", *_comment("The Decoder makes its own features, and `bcimtl fit` saves it.")]
     lines += ["# [models.decoder]", f'# paradigm = "{suggestion.paradigm}"']
     return "\n".join(lines) + "\n"
@@ -184,6 +183,15 @@ def _evaluation(files: Files, has_events: bool) -> Iterator[str]:
     yield from _settings({"split_by": "block" if single else "run"})
     yield from _comment("Training trials of each class; add sizes for a learning curve.")
     yield from _settings({"n_per_class": ["all"]})
+
+
+def _models(is_evoked: bool) -> Iterator[str]:
+    yield from _comment("Each subject alone, everyone as one, and multitask learning.")
+    if is_evoked:
+        yield from _comment("Linear, as usual for evoked potentials; a hidden layer is far slower.")
+    for name in "stl", "pooled", "mtl":
+        yield f"[models.{name}]"
+        yield from _settings({"hidden": 0} if is_evoked else {})
 
 
 def _comment(text: object, most_lines: int | None = None) -> list[str]:

@@ -152,3 +152,11 @@ def test_the_draft_s_last_lines_add_the_decoder(folder, tmp_path):
     text = text.replace("# [models.decoder]\n# ", "[models.decoder]\n")
     (tmp_path / "study.toml").write_text(text, "utf-8")
     assert read_study(tmp_path / "study.toml").models["decoder"].paradigm == "motor-imagery"
+
+
+@pytest.mark.parametrize(("interval", "settings"), [(0.5, {"hidden": 0}), (5.0, {})])
+def test_evoked_potentials_get_linear_models(folder, interval, settings):
+    survey = inspect(folder)
+    for recording in survey.recordings:
+        recording.events["onset"] = interval * np.arange(len(recording.events))
+    assert tomllib.loads(draft_study(survey, folder))["models"]["mtl"] == settings
