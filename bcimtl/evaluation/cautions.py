@@ -58,7 +58,7 @@ def convergence_finding(results: pd.DataFrame, mixing: pd.DataFrame) -> Finding:
     """Which fits did not converge, if any. `mixing` has each fit's `model`, `rhat` and `ess`."""
     unsettled, size = results[~results["converged"]], size_column(results)
     worst = mixing.dropna().groupby("model", sort=False).agg({"rhat": "max", "ess": "min"})
-    sampled = "; ".join(f"{name} {rhat:.3f}, {ess:.0f}" for name, rhat, ess in worst.itertuples())
+    sampled = "; ".join(f"{name} {rhat:.4f}, {ess:.0f}" for name, rhat, ess in worst.itertuples())
     sampled = sampled and f" Worst R-hat and fewest effective draws: {sampled}."
     if unsettled.empty:
         return Finding("Convergence", f"Every fit converged.{sampled}")

@@ -130,7 +130,7 @@ def test_a_sampled_model_s_worst_mixing_is_reported_also_from_the_cache(
     options = {"protocol": protocol, "controls": False, "n_jobs": 1, "cache": tmp_path}
     for _ in range(2):
         (caution,) = run_study(COHORT, models={"a": make_spy(False)}, **options).cautions
-        assert "fewest effective draws: a 1.200, 35. Raise max_draws" in caution
+        assert "fewest effective draws: a 1.2000, 35. Raise max_draws" in caution
 
 
 def test_one_recording_a_class_is_called_a_confound(make_spy):
