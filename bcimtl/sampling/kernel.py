@@ -30,7 +30,15 @@ class Kernel:
         self.running = np.ones(n_fits, dtype=bool)
         self.n_gradients = np.zeros(n_fits, dtype=int)
         self._momentum, self._iteration = streams.normal(*shape), 0
+        self._jitter = 1 / 3
         hierarchy.enter()
+
+    def roam(self) -> None:
+        """Suit posteriors with several modes or long tails: longer trajectories, more varied steps.
+
+        Their slow coordinates gain nothing from frequent draws, and their stiffness varies widely.
+        """
+        self.length, self._jitter = 3 * self.length, 1
 
     def step(self) -> hmc.Transition:
         """Advance every running fit by one draw."""
@@ -41,7 +49,7 @@ class Kernel:
         wanted = np.rint(stretch * self.length / self.step_size).clip(1, self.max_steps)
         n_steps = np.where(self.running, wanted, 1).astype(int)
         # An occasional small step frees a chain from a region stiffer than warm-up saw.
-        shrink = np.cbrt(self.streams.host_uniform(self._momentum.shape[1]))
+        shrink = self.streams.host_uniform(self._momentum.shape[1]) ** self._jitter
         step_sizes = self.step_size[:, None] * shrink
         hmc.refresh(self._momentum, self.persistence, self.streams)
         result = hmc.transition(self.hierarchy, self._momentum, step_sizes, n_steps, self.streams)

@@ -10,14 +10,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bcimtl.sampling import diagnostics
+from bcimtl.sampling.hmc import Transition
 from bcimtl.sampling.kernel import Kernel
 from bcimtl.sampling.records import Trace
-from bcimtl.sampling.warmup import warm_up
+from bcimtl.sampling.warmup import review_steps, warm_up
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
 FIRST_CHECK = 800
 """Draws, over all chains, before the first look: fewer almost never pass."""
+FIRST_REVIEW = 100
+"""Step sizes are reviewed at this draw and at each doubling: too seldom to bias the draws."""
+SLOW_AFTER = 1600
+"""Draws after which an unconverged fit counts as slow."""
 
 
 @dataclass(frozen=True)
@@ -90,13 +95,18 @@ def run(
     batch's shape, and no fit may depend on when another one stops.
     """
     warm_up(kernel, schedule.n_warmup)
-    monitored, moves = Trace(), []
-    checkpoints, n_draws = schedule.checkpoints(), 0
+    monitored, moves = Trace(), list[Transition]()
+    checkpoints, reviewed = schedule.checkpoints(), 0
     for checkpoint in checkpoints:
-        for _ in range(checkpoint - n_draws):
+        while len(moves) < checkpoint:
             moves.append(kernel.step())
             monitored.add(observe())
-        n_draws = checkpoint
+            if len(moves) == max(FIRST_REVIEW, 2 * reviewed):
+                recent = np.mean([move.acceptance for move in moves[reviewed:]], axis=(0, 2))
+                review_steps(kernel, recent)
+                reviewed = len(moves)
+            if len(moves) == SLOW_AFTER and schedule.n_draws is None:
+                kernel.roam()
         for fit in np.flatnonzero(kernel.running).tolist():
             draws = np.ascontiguousarray(np.moveaxis(monitored.of(fit), -1, 0))
             converged = has_converged(draws)

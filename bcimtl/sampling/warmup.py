@@ -13,6 +13,9 @@ from bcimtl.sampling.records import to_array
 TARGET_ACCEPTANCE = 0.9
 """Higher than usual: a rejection turns a chain back, and a step that suits the bulk would stick
 where the sigmas are large."""
+TOLERATED_SHORTFALL = 0.05
+GAIN = 1.5
+"""The change in the log step size that makes up for a unit of acceptance."""
 WINDOW_ENDS = (0.0, 0.15, 0.22, 0.35, 0.65)
 """Shares of the warm-up after which the metric is renewed. The rest settles the step size."""
 CENTRING = 0.03
@@ -52,10 +55,19 @@ def warm_up(kernel: Kernel, n_iterations: int) -> None:
         kernel.step_size = np.exp(np.mean(log_steps[len(log_steps) // 3 :], axis=0))
 
 
+def review_steps(kernel: Kernel, acceptance: NDArray) -> None:
+    """Shorten the steps of fits whose mean `acceptance`, (n_fits,), has fallen well short.
+
+    Their chains have found a stiffer region than warm-up saw, and would stick in it.
+    """
+    excess = acceptance - TARGET_ACCEPTANCE
+    kernel.step_size = kernel.step_size * np.exp(GAIN * excess * (excess < -TOLERATED_SHORTFALL))
+
+
 def _step_and_steer(kernel: Kernel, iteration: int) -> NDArray:
     """One iteration, then a Robbins–Monro correction; returns the new log step sizes."""
     excess = kernel.step().acceptance.mean(1) - TARGET_ACCEPTANCE
-    correction = np.exp(1.5 * excess / (iteration + 1) ** 0.6)
+    correction = np.exp(GAIN * excess / (iteration + 1) ** 0.6)
     kernel.step_size = (kernel.step_size * correction).clip(1e-5, QUARTER_TURN)
     return np.log(kernel.step_size)
 

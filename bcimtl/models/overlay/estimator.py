@@ -97,7 +97,7 @@ class OverlayEstimator(MultitaskEstimator, ABC):
         n_chains: int = 4,
         n_warmup: int = 200,
         n_draws: int | None = None,
-        max_draws: int = 16_000,
+        max_draws: int = 10_000,
         device: str = "cpu",
         random_state: int | np.random.RandomState | None = None,
     ) -> None:

@@ -11,7 +11,7 @@ from bcimtl import OverlayClassifier, OverlayRegressor
 from bcimtl.models.overlay.fitting import Batch, HeldOut
 from bcimtl.models.overlay.problems import batches
 from bcimtl.sampling.devices import threads_for
-from bcimtl.sampling.warmup import warm_up
+from bcimtl.sampling.run import Schedule, run
 
 
 def build(job: Job, length: Length, seed: int, device: str) -> Batch:
@@ -42,16 +42,17 @@ def sample(job: Job, length: Length, seed: int, device: str) -> Draws:
     batch, subjects = build(job, length, seed, device), np.arange(job.X.shape[1])
     tests = [HeldOut(np.vstack(X), subjects.repeat(X.shape[1])) for X in job.X_test]
     _, network = batch.held_out(tests)
+    predictions, sigmas = [], []
+
+    def observe() -> torch.Tensor:
+        means = batch.target.likelihood.mean(network.forward())
+        predictions.append(means[:, :, :, 0].to("cpu", copy=True))
+        named = batch.target.sigmas().values()
+        sigmas.append(torch.cat([s.reshape(*s.shape[:2], -1) for s in named], dim=-1).cpu())
+        return means[:, 0, :, 0, :1]  # every sampler's diagnostics are left out of its time
+
     with threads_for(batch.target.size):
-        warm_up(batch.kernel, length.n_warmup)
-        predictions, sigmas = [], []
-        for _ in range(length.n_draws):
-            batch.kernel.step()
-            predictions.append(
-                batch.target.likelihood.mean(network.forward())[:, :, :, 0].to("cpu", copy=True)
-            )
-            named = batch.target.sigmas().values()
-            sigmas.append(torch.cat([s.reshape(*s.shape[:2], -1) for s in named], dim=-1).cpu())
+        list(run(batch.kernel, Schedule(N_CHAINS, *length, length.n_draws), observe))
     seconds = time.perf_counter() - start
     by_trial = torch.stack(predictions, dim=-1).transpose(2, 3).flatten(1, 2)
     return Draws(by_trial.numpy(), torch.stack(sigmas, -1).transpose(1, 2).log().numpy(), seconds)

@@ -14,6 +14,7 @@ from bcimtl import InputError, OverlayClassifier, OverlayRegressor
 from bcimtl.models.base import Fold
 from bcimtl.models.overlay import fitting, memory
 from bcimtl.models.overlay.settings import SHARINGS
+from bcimtl.sampling import run, warmup
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 TINY = {"hidden": 3, "n_warmup": 4, "n_draws": 6, "random_state": 0}
@@ -207,6 +208,17 @@ class TestConvergence:
         assert model.rhat_ == predictions["rhat"].max() < 1.01
         assert model.ess_ == predictions["ess_bulk"].min() >= 400
         assert 0.7 < report.acceptance < 0.99
+
+    def test_steps_that_prove_too_long_are_shortened(self, make_cohort, monkeypatch):
+        def misjudge(kernel, n_iterations):
+            warmup.warm_up(kernel, n_iterations)
+            kernel.step_size *= 2.5
+
+        monkeypatch.setattr(run, "warm_up", misjudge)
+        model = OverlayClassifier(2, n_warmup=60, n_draws=500, random_state=0).fit(*make_cohort())
+        acceptance = model.to_xarray()["acceptance"].to_numpy()
+        assert acceptance[:, :100].mean() < 0.6
+        assert acceptance[:, 400:].mean() > 0.8
 
     def test_every_result_of_a_run_that_ends_early_says_so(self, make_cohort):
         X, y, ids = make_cohort()
