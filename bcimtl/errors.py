@@ -1,5 +1,7 @@
-"""The error for input that a user can correct."""
+"""The error for input that a user can correct, and warnings that point at the user's code."""
 
+import inspect
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -47,6 +49,14 @@ def within(where: object) -> Iterator[None]:
     with problems.gather(where):
         yield
     problems.raise_any()
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn from the line that called into the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("bcimtl."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -126,6 +126,11 @@ class Decoder(SessionClassifier):
         epochs = Epochs.read(X, Axes(self.sfreq, self.ch_names, self.tmin))
         if not len(epochs):
             raise InputError("There are no trials.")
+        if len(epochs.parts) > 1 and subjects is None and sessions is None:
+            raise InputError(
+                f"X is a list of {len(epochs.parts)} sets of epochs. Say whose they are with "
+                "subjects=, one id for each set; repeat an id for the runs of one person."
+            )
         codes = self._learn_codes(epochs.per_trial(y), len(epochs))
         self.subjects_, owners = encode_subjects(epochs.per_trial(subjects), len(epochs))
         names = session_names(epochs.per_trial(sessions), len(epochs))

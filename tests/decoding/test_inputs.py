@@ -42,6 +42,11 @@ def test_unit_order_spelling_and_form_make_no_difference(decoder, newcomer):
         assert_allclose(personal.predict_proba(form(test)), expected, atol=1e-4)
 
 
+def test_a_list_of_people_is_not_taken_for_one_person(newcomer):
+    with pytest.raises(InputError, match="list of 2 sets of epochs"):
+        Decoder().fit([part.epochs for part in newcomer], [part.y for part in newcomer])
+
+
 def test_longer_epochs_are_aligned_by_their_times(decoder, newcomer):
     epochs = newcomer[1].epochs
     padded = np.pad(epochs.get_data(), ((0, 0), (0, 0), (32, 9)), constant_values=1.0)

@@ -1,6 +1,5 @@
 """What the four estimators share: checking data, fitting, adapting and predicting."""
 
-import warnings
 from collections.abc import Iterator
 from copy import copy
 from typing import Any, Self
@@ -11,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bcimtl.errors import InputError, listing
+from bcimtl.errors import InputError, listing, warn
 from bcimtl.models.base import (
     MultitaskClassifier,
     MultitaskEstimator,
@@ -81,7 +80,7 @@ class LinearMultitask(MultitaskEstimator):
         self._describe_subjects(problem, found.components, found.log_joint)
         if not self.converged_:
             message = "The fit was still improving when its iterations ran out. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         return self
 
     def adapt(

@@ -1,6 +1,5 @@
 """What the overlay classifier and regressor share: fitting, adapting and reading draws."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
@@ -14,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bcimtl.errors import InputError
+from bcimtl.errors import InputError, warn
 from bcimtl.models.base import Fold, FoldPrediction, MultitaskEstimator
 from bcimtl.models.overlay import convergence, summaries
 from bcimtl.models.overlay.fitted import Fitted
@@ -304,21 +303,21 @@ class OverlayEstimator(MultitaskEstimator, ABC):
     def _hold(self, fitted: Fitted) -> Self:
         self._fitted = fitted
         self.subjects_, self.converged_ = fitted.plan.roster.ids, fitted.converged
-        self._result(stacklevel=4)
+        self._result()
         return self
 
-    def _result(self, stacklevel: int = 3) -> Fitted:
+    def _result(self) -> Fitted:
         """The fitted model, with a warning to the user's code if it has not converged."""
         check_is_fitted(self)
         if not self.converged_:
-            warnings.warn(convergence.verdict(self._fitted), ConvergenceWarning, stacklevel)
+            warn(convergence.verdict(self._fitted), ConvergenceWarning)
         return self._fitted
 
     def _expectations(
         self, X: ArrayLike, subjects: ArrayLike | None
     ) -> tuple[int, Iterator[tuple[Posterior, NDArray, NDArray]]]:
         """The number of trials, and batches of their draws with the columns that users see."""
-        fitted = self._result(stacklevel=4)
+        fitted = self._result()
         features = self._validate(X, reset=False)
         codes = find_subjects(subjects, self.subjects_, len(features))
         batches = fitted.expectations(fitted.plan.roster.inputs(features, codes), codes)

@@ -229,8 +229,9 @@ class TestConvergence:
             model.adapt,
             model.variance_shares,
         ]:
-            with pytest.warns(ConvergenceWarning, match="did not converge.*Raise max_draws"):
+            with pytest.warns(ConvergenceWarning, match="did not converge.*Raise max_draws") as w:
                 use()
+            assert w[0].filename == __file__
         assert "did not converge" in str(model.diagnostics())
         (fold,) = model.predict_folds([Fold(X, y, ids, X, ids, 0)])
         assert not fold.converged.any()
