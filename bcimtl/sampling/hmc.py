@@ -49,7 +49,7 @@ def transition(
 ) -> Transition:
     """Move `density.position` and `momentum`. The gradient is current before and after.
 
-    A chain whose move is rejected turns back. `step_sizes` is (n_fits, n_chains) and at most 2;
+    A chain whose move is rejected turns back. `step_sizes` is (n_fits, n_chains) and below 4;
     `n_steps` is (n_fits,).
     """
     start, backwards = density.position.clone(), -momentum

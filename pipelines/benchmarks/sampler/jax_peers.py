@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from blackjax.adaptation.base import get_filter_adapt_info_fn
+from jax.experimental import io_callback
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.hmc import hmc
 from posterior import Posterior
@@ -58,6 +59,12 @@ def sample(warm_up: Callable, job: Job, length: Length, seed: int, form: str) ->
     starts = np.array([ravel_pytree(posterior.start(rng))[0] for _ in range(n_repeats * N_CHAINS)])
     starts = starts.reshape(n_repeats, N_CHAINS, -1)
 
+    warmed_up: list[float] = []
+
+    def stamp(_: jax.Array) -> np.int32:
+        warmed_up.append(time.perf_counter())
+        return np.int32(0)
+
     def run(key: jax.Array, start: Any, X: jax.Array, targets: jax.Array, X_test: jax.Array) -> Any:
         def log_density(position: jax.Array) -> jax.Array:
             return posterior.log_density(unravel(position), X, targets)
@@ -65,14 +72,19 @@ def sample(warm_up: Callable, job: Job, length: Length, seed: int, form: str) ->
         def observe(position: jax.Array) -> Any:
             return posterior.observe(unravel(position), X_test)
 
-        first, *_ = keys = jax.random.split(key, length.n_draws + 1)
+        first, second = jax.random.split(key)
         state, step = warm_up(log_density, start, first, length.n_warmup)
+
+        # The draws' keys depend on this call, which depends on the state, so it runs in between.
+        total = sum(x.sum() for x in jax.tree.leaves(state) if x.dtype == jnp.float32)
+        zero = io_callback(stamp, jnp.int32(0), total)
+        keys = jax.random.split(jax.random.fold_in(second, zero), length.n_draws)
 
         def draw(state: Any, key: jax.Array) -> tuple[Any, Any]:
             state, position = step(state, key)
             return state, (jax.vmap(observe) if together else observe)(position)
 
-        return jax.lax.scan(draw, state, keys[1:])[1]
+        return jax.lax.scan(draw, state, keys)[1]
 
     if together:
         n_devices = min(2, n_repeats)
@@ -100,4 +112,5 @@ def sample(warm_up: Callable, job: Job, length: Length, seed: int, form: str) ->
             )
         return np.reshape(draws, (N_CHAINS, n_repeats, length.n_draws, -1)).transpose(1, 3, 0, 2)
 
-    return Draws(*map(arrange, jax.device_get(results)), end - middle, middle - start)
+    times = end - middle, float(np.mean(warmed_up)) - middle, middle - start
+    return Draws(*map(arrange, jax.device_get(results)), *times)

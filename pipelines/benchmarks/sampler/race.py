@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from shapes import Job
 
 N_CHAINS, N_CORES = 4, 2
-OURS, PEERS = "bcimtl", ("numpyro-nuts", "blackjax-nuts", "blackjax-chees", "pyro-nuts")
+OURS, PYRO = "bcimtl", "pyro-nuts"
+JAX_PEERS = ("numpyro-nuts", "blackjax-nuts", "blackjax-chees")
 
 
 class Length(NamedTuple):
@@ -16,12 +17,35 @@ class Length(NamedTuple):
     n_draws: int
 
 
+class Heat(NamedTuple):
+    """How one shape is raced."""
+
+    shape: str
+    seeds: int
+    length: tuple[int, int] = (200, 1000)
+    peer_length: tuple[int, int] = (200, 1000)
+    peers: tuple[str, ...] = JAX_PEERS
+    forms: tuple[str, ...] = ("non-centred",)
+
+
+# We run long enough for an R-hat below 1.01. A peer runs shorter only where it would take hours.
+HEATS = (
+    Heat("osman", 3),
+    Heat("osman", 1, peer_length=(150, 250), peers=(PYRO,)),
+    Heat("keirn", 2),
+    Heat("physionet", 3, length=(200, 2000)),
+    Heat("sine", 1, length=(200, 6000), peer_length=(200, 400), forms=("common-centred",)),
+    Heat("cohort", 1, length=(200, 2000), peer_length=(100, 100)),
+)
+
+
 class Draws(NamedTuple):
     """Arrays are (n_repeats, n_quantities, n_chains, n_draws)."""
 
     predictions: NDArray
     log_hyperparameters: NDArray
     seconds: float
+    warmup_seconds: float  # a part of `seconds`
     compile_seconds: float = 0.0
 
 
@@ -31,7 +55,7 @@ def enter(name: str, form: str, job: Job, length: Length, seed: int) -> Draws:
         import ours
 
         return ours.sample(job, length, seed, device=form)
-    if name == "pyro-nuts":
+    if name == PYRO:
         import pyro_peer
 
         return pyro_peer.sample(job, length, seed, form)

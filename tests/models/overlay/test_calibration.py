@@ -163,6 +163,7 @@ def test_simulation_based_calibration(task, fault, acceptance, monkeypatch):
     """Talts et al. 2018: the truth's rank among posterior draws is uniform. Warm-up is included."""
     if acceptance:  # the usual steps are so accurate that the accept step has little to correct
         monkeypatch.setattr(warmup, "TARGET_ACCEPTANCE", acceptance)
+        monkeypatch.setattr(warmup, "QUARTER_TURN", 2.5)
     n_fits, rng = 400, np.random.default_rng(2)
     slowness = 3 if acceptance else 1  # ranks need independent draws, and rejections repeat them
     model = make_model(task, n_chains=2, n_warmup=60 * slowness, n_draws=100 * slowness)
