@@ -61,9 +61,9 @@ def sample(warm_up: Callable, job: Job, length: Length, seed: int, form: str) ->
 
     warmed_up: list[float] = []
 
-    def stamp(_: jax.Array) -> np.int32:
+    def stamp(_: jax.Array) -> np.float32:
         warmed_up.append(time.perf_counter())
-        return np.int32(0)
+        return np.float32(0)
 
     def run(key: jax.Array, start: Any, X: jax.Array, targets: jax.Array, X_test: jax.Array) -> Any:
         def log_density(position: jax.Array) -> jax.Array:
@@ -75,16 +75,16 @@ def sample(warm_up: Callable, job: Job, length: Length, seed: int, form: str) ->
         first, second = jax.random.split(key)
         state, step = warm_up(log_density, start, first, length.n_warmup)
 
-        # The draws' keys depend on this call, which depends on the state, so it runs in between.
+        # The clock is read in between because it takes the state, and the state takes its zero.
         total = sum(x.sum() for x in jax.tree.leaves(state) if x.dtype == jnp.float32)
-        zero = io_callback(stamp, jnp.int32(0), total)
-        keys = jax.random.split(jax.random.fold_in(second, zero), length.n_draws)
+        zero = io_callback(stamp, jnp.float32(0), total)
+        state = jax.tree.map(lambda x: x + zero if x.dtype == jnp.float32 else x, state)
 
         def draw(state: Any, key: jax.Array) -> tuple[Any, Any]:
             state, position = step(state, key)
             return state, (jax.vmap(observe) if together else observe)(position)
 
-        return jax.lax.scan(draw, state, keys)[1]
+        return jax.lax.scan(draw, state, jax.random.split(second, length.n_draws))[1]
 
     if together:
         n_devices = min(2, n_repeats)

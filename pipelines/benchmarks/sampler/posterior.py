@@ -67,7 +67,7 @@ class Posterior:
         xp, outputs = self.xp, self._outputs(position, X_test)
         predictions = outputs[:, 0]
         if self.job.n_classes:
-            odds = xp.exp(outputs)
+            odds = xp.exp(xp.clip(outputs, -80, 80))  # float32 overflows soon after
             predictions = odds[:, 0] / (odds.sum(1) + (self.job.n_classes == 2))
         logs = [] if self.job.n_classes else [position["noise"]]
         for kind in self._shapes():
