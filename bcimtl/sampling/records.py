@@ -11,18 +11,36 @@ def to_array(values: Tensor) -> NDArray:
 
 
 class Trace:
-    """Every draw of a tensor (n_fits, n_chains, ...)."""
+    """Every draw of an array (n_fits, n_chains, ...).
+
+    They share one buffer: thousands of small ones would keep the heap from reusing large gaps.
+    """
 
     def __init__(self) -> None:
-        self._draws: list[NDArray] = []
+        self._buffer, self._n = np.empty(0), 0
 
-    def add(self, values: Tensor) -> None:
+    def __len__(self) -> int:
+        return self._n
+
+    def add(self, values: NDArray) -> None:
         """Record one draw."""
-        self._draws.append(to_array(values))
+        if self._n == len(self._buffer):
+            self._buffer, past = (
+                np.empty((2 * self._n + 1, *values.shape), values.dtype),
+                self._buffer,
+            )
+            if self._n:
+                self._buffer[: self._n] = past
+        self._buffer[self._n] = values
+        self._n += 1
+
+    def since(self, draw: int) -> NDArray:
+        """All fits' draws from this one on, (n_draws, n_fits, n_chains, ...)."""
+        return self._buffer[draw : self._n]
 
     def of(self, fit: int) -> NDArray:
-        """One fit's draws so far, (n_chains, n_draws, ...)."""
-        return np.array([draw[fit] for draw in self._draws]).swapaxes(0, 1)
+        """A copy of one fit's draws so far, (n_chains, n_draws, ...)."""
+        return self.since(0)[:, fit].swapaxes(0, 1).copy()
 
 
 class ThinnedSample:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bcimtl.sampling import diagnostics
-from bcimtl.sampling.hmc import Transition
 from bcimtl.sampling.kernel import Kernel
-from bcimtl.sampling.records import Trace
+from bcimtl.sampling.records import Trace, to_array
 from bcimtl.sampling.warmup import review_steps, warm_up
 
 MAX_RHAT = 1.01
@@ -95,15 +94,14 @@ def run(
     batch's shape, and no fit may depend on when another one stops.
     """
     warm_up(kernel, schedule.n_warmup)
-    monitored, moves = Trace(), list[Transition]()
+    monitored, moves = Trace(), Trace()
     checkpoints, reviewed = schedule.checkpoints(), 0
     for checkpoint in checkpoints:
         while len(moves) < checkpoint:
-            moves.append(kernel.step())
-            monitored.add(observe())
+            moves.add(np.stack(kernel.step(), axis=-1))
+            monitored.add(to_array(observe()))
             if len(moves) == max(FIRST_REVIEW, 2 * reviewed):
-                recent = np.mean([move.acceptance for move in moves[reviewed:]], axis=(0, 2))
-                review_steps(kernel, recent)
+                review_steps(kernel, moves.since(reviewed)[..., 0].mean(axis=(0, 2)))
                 reviewed = len(moves)
             if len(moves) == SLOW_AFTER and schedule.n_draws is None:
                 kernel.roam()
@@ -112,11 +110,9 @@ def run(
             converged = has_converged(draws)
             if converged or checkpoint == checkpoints[-1]:
                 kernel.running[fit] = False
-                acceptance, diverged = (
-                    np.array([each[fit] for each in part]).T for part in zip(*moves, strict=True)
-                )
+                acceptance, diverged = np.moveaxis(moves.of(fit), -1, 0)
                 step_size, n_gradients = float(kernel.step_size[fit]), int(kernel.n_gradients[fit])
-                yield fit, Run(draws, acceptance, diverged, step_size, n_gradients, converged)
+                yield fit, Run(draws, acceptance, diverged > 0, step_size, n_gradients, converged)
         if not kernel.running.any():
             return
 

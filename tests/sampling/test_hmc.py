@@ -6,7 +6,7 @@ from scipy import stats
 
 from bcimtl.sampling import hmc
 from bcimtl.sampling.precisions import _gig_step
-from bcimtl.sampling.records import ThinnedSample
+from bcimtl.sampling.records import ThinnedSample, Trace
 from bcimtl.sampling.streams import Streams
 
 
@@ -98,3 +98,11 @@ def test_thinning_keeps_an_even_sample_within_its_capacity(capacity, n):
     spacing = kept[1] if len(kept) > 1 else n
     assert min(n, capacity / 2) <= len(kept) <= capacity
     assert kept.tolist() == list(range(0, n, spacing))
+
+
+@given(st.integers(1, 40))
+def test_a_trace_keeps_every_draw_of_each_fit(n):
+    draws, trace = np.arange(n * 24, dtype=np.float32).reshape(n, 2, 3, 4), Trace()
+    for draw in draws:
+        trace.add(draw)
+    np.testing.assert_array_equal(trace.of(1), draws[:, 1].swapaxes(0, 1), strict=True)

@@ -20,7 +20,7 @@ from bcimtl.models.overlay.target import Target
 from bcimtl.models.overlay.tiles import Tiles
 from bcimtl.sampling.devices import threads_for
 from bcimtl.sampling.kernel import Kernel
-from bcimtl.sampling.records import ThinnedSample, Trace
+from bcimtl.sampling.records import ThinnedSample, Trace, to_array
 from bcimtl.sampling.run import Run, run
 from bcimtl.sampling.streams import Streams
 
@@ -130,7 +130,7 @@ def _store_draws(
         weights.add(batch.target.slabs)
         sigmas.add(current := batch.target.sigmas())
         for name, trace in traces.items():
-            trace.add(current[name])
+            trace.add(to_array(current[name]))
         return batch.monitored()
 
     for fit, record in run(batch.kernel, settings.schedule, observe):
