@@ -28,7 +28,7 @@ class Heat(NamedTuple):
     forms: tuple[str, ...] = ("non-centred",)
 
 
-# We run long enough for an R-hat below 1.01. A peer runs shorter only where it would take hours.
+# We run longer where R-hat needs it. A peer runs shorter only where it would take hours.
 HEATS = (
     Heat("osman", 3),
     Heat("osman", 1, peer_length=(150, 250), peers=(PYRO,)),
