@@ -126,7 +126,8 @@ class Decoder(SessionClassifier):
         epochs = Epochs.read(X, Axes(self.sfreq, self.ch_names, self.tmin))
         if not len(epochs):
             raise InputError("There are no trials.")
-        if len(epochs.parts) > 1 and subjects is None and sessions is None:
+        # scikit-learn's splitters turn one person's epochs into a list of single trials.
+        if 1 < len(epochs.parts) < len(epochs) and subjects is None and sessions is None:
             raise InputError(
                 f"X is a list of {len(epochs.parts)} sets of epochs. Say whose they are with "
                 "subjects=, one id for each set; repeat an id for the runs of one person."

@@ -102,7 +102,7 @@ def test_matches_neals_software(name):
         pytest.skip("BCIMTL_REFERENCE is not set")
     known = json.loads(Path(os.environ["BCIMTL_REFERENCE"], f"{name}.json").read_text())
     model = (OverlayRegressor if name == "regression" else OverlayClassifier)(
-        known["n_hidden"], priors=known["priors"], standardize=False, n_draws=1000, random_state=0
+        known["n_hidden"], priors=known["priors"], standardize=False, n_draws=3000, random_state=0
     ).fit(known["X_train"], known["y_train"])
     predictions = model.predict_draws(known["X_test"]).mean(axis=0)
     gap = np.abs((predictions if name == "softmax" else predictions[:, -1]) - known["prediction"])
