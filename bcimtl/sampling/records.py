@@ -25,10 +25,8 @@ class Trace:
     def add(self, values: NDArray) -> None:
         """Record one draw."""
         if self._n == len(self._buffer):
-            self._buffer, past = (
-                np.empty((2 * self._n + 1, *values.shape), values.dtype),
-                self._buffer,
-            )
+            past = self._buffer
+            self._buffer = np.empty((2 * self._n + 1, *values.shape), values.dtype)
             if self._n:
                 self._buffer[: self._n] = past
         self._buffer[self._n] = values

@@ -19,7 +19,7 @@ MIN_ESS = 400
 FIRST_CHECK = 800
 """Draws, over all chains, before the first look: fewer almost never pass."""
 FIRST_REVIEW = 100
-"""Step sizes are reviewed at this draw and at each doubling: too seldom to bias the draws."""
+"""Step sizes are reviewed at this draw and at each doubling, so any bias from that fades."""
 SLOW_AFTER = 1600
 """Draws after which an unconverged fit counts as slow."""
 
