@@ -19,7 +19,7 @@ from bcimtl.models.mixture.local import (
 )
 from bcimtl.models.mixture.subspace import Members, Subspace, realign, refit
 from bcimtl.models.mixture.threads import BlockMap
-from bcimtl.models.mixture.variances import Variances, best_pooled, pooled_log_prior
+from bcimtl.models.mixture.variances import Variances, best_pooled, pooled_log_prior, usual_variance
 
 GAP_POOLING = 1.0  # weak, because the weights of the features that a subject lacks vary widely
 
@@ -35,9 +35,9 @@ class Problem:
     map_blocks: BlockMap = field(default_factory=lambda: map)
 
     @property
-    def usual_gap_noise(self) -> float:
+    def usual(self) -> float:
         """A feature's squared weight, if all features shared the target's variance equally."""
-        return 1 / len(self.cohort.basis)
+        return usual_variance(len(self.cohort.basis))
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Component:
             active=np.ones(n_subjects, dtype=bool),
             sites=sites or _first_sites(problem),
             rates=np.ones(n_subjects),
-            gap_noise=np.full(n_subjects, problem.usual_gap_noise),
+            gap_noise=np.full(n_subjects, problem.usual),
             scores=scores,
             moments=moments,
             log_evidence=np.full(n_subjects, -np.inf),
@@ -106,15 +106,16 @@ class Component:
                 Members(each, moments[each.block.subjects], scores[each.block.subjects])
                 for each in blocks
             ]
-            subspace = refit(subspace, members, problem.priors, problem.ard)
+            subspace = refit(subspace, members, problem.usual, problem.priors, problem.ard)
             subspace = realign(subspace, moments.sum(axis=0), problem.priors, problem.ard)
         quadratics = [score_quadratic(each, subspace) for each in blocks]
         if prune and problem.ard and shares is not None:
-            subspace = _pruned(subspace, quadratics, [shares[b.block.subjects] for b in blocks])
+            by_block = [shares[each.block.subjects] for each in blocks]
+            subspace = _pruned(subspace, quadratics, by_block, problem.usual)
         posteriors = list(problem.map_blocks(posterior_of, blocks, quadratics))
         new = self._gathered(subspace, blocks, posteriors)
         trace, energy = new.trace[:, -1], new.pull[:, -1] * self.gap_noise**2
-        prior = problem.usual_gap_noise, GAP_POOLING
+        prior = problem.usual, GAP_POOLING
         return replace(
             new,
             log_evidence=new.log_evidence + pooled_log_prior(self.gap_noise, *prior),
@@ -170,7 +171,9 @@ def _first_sites(problem: Problem) -> Sites:
     return sites
 
 
-def _pruned(subspace: Subspace, quadratics: list[Quadratic], shares: list[NDArray]) -> Subspace:
+def _pruned(
+    subspace: Subspace, quadratics: list[Quadratic], shares: list[NDArray], usual: float
+) -> Subspace:
     """Drop the weakest factors for as long as they cost more than they explain."""
 
     def worth(n_columns: int) -> float:
@@ -178,7 +181,7 @@ def _pruned(subspace: Subspace, quadratics: list[Quadratic], shares: list[NDArra
             share @ infer_scores(quadratic.first(n_columns)).log_evidence
             for quadratic, share in zip(quadratics, shares, strict=True)
         )
-        return explained - subspace.first(n_columns).cost()
+        return explained - subspace.first(n_columns).cost(usual)
 
     n_columns = len(subspace.relevance)
     best = worth(n_columns) if subspace.n_factors else np.inf

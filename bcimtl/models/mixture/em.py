@@ -78,7 +78,7 @@ class EM:
         objective = total.sum() - gate.cost
         if self.problem.priors:
             objective += state.variances.log_prior()
-            objective -= sum(component.subspace.cost() for component in components)
+            objective -= sum(each.subspace.cost(self.problem.usual) for each in components)
         behind = joint.max(axis=1, keepdims=True) - joint
         tracking = tuple(
             _tracking(new, old, gap)

@@ -85,8 +85,8 @@ def _pilot(problem: Problem, max_iter: int, tolerance: float) -> Ascent:
     """One component with no factors, which gives rough weights and their scale."""
     n_subjects, n_weights = problem.cohort.n_subjects, len(problem.cohort.basis)
     everyone = np.ones((n_subjects, 1))
-    component = Component.start(problem, _blank(problem, 0, 1 / n_weights), everyone[:, :0])
-    variances = Variances.of(0.5 / n_weights, 0.2, 0.3, n_weights)
+    component = Component.start(problem, _blank(problem, 0, problem.usual), everyone[:, :0])
+    variances = Variances.of(problem.usual / 2, 0.2, 0.3, n_weights)
     em = EM(problem, everyone)
     return em.ascend(em.sweep(State((component,), variances, everyone)), max_iter, tolerance)
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bcimtl.models.mixture.collapse import Collapsed, log_determinants
-from bcimtl.models.mixture.variances import BROAD, SMALLEST, best_scale, scale_log_prior
+from bcimtl.models.mixture.variances import SMALLEST, best_scale, scale_log_prior
 
 FACTOR_COST = np.log(2)  # each further factor halves the prior probability
+BROAD = 25.0  # a variance too large to matter, with inputs and targets at unit scale
 FLAT = 1e10  # the prior variance that stands for maximum likelihood
 
 
@@ -70,17 +71,22 @@ class Subspace:
         """(n_directions, n_columns, n_columns), summed over outputs."""
         return self.mean @ self.mean.mT + self.mean.shape[2] * self.covariance
 
-    def cost(self) -> float:
-        """What the objective pays for this subspace: its divergence from the prior, in nats."""
+    def cost(self, usual: float) -> float:
+        """What the objective pays for this subspace: its divergence from the prior, in nats.
+
+        `usual` is the variance that the means' weights are expected to have.
+        """
         prior, n_outputs = self.prior_variance, self.mean.shape[2]
         size = np.sum(self.second_moments().diagonal(axis1=1, axis2=2) / prior)
         volume = np.log(prior).sum() - log_determinants(self.covariance).sum() - prior.size
         divergence = (size + n_outputs * volume) / 2
-        means = scale_log_prior(self.relevance[: self.n_means])
+        means = scale_log_prior(self.relevance[: self.n_means] / usual)
         return divergence + FACTOR_COST * self.n_factors - means
 
 
-def refit(subspace: Subspace, members: Sequence[Members], priors: bool, ard: bool) -> Subspace:
+def refit(
+    subspace: Subspace, members: Sequence[Members], usual: float, priors: bool, ard: bool
+) -> Subspace:
     """Raise the objective over the subspace, given its members' scores."""
     n_directions, n_columns, _ = subspace.mean.shape
     curvature = np.zeros((n_directions, n_columns, n_columns))
@@ -89,7 +95,7 @@ def refit(subspace: Subspace, members: Sequence[Members], priors: bool, ard: boo
         curvature += np.tensordot(evidence.diagonal, moments, (0, 0))
         target += np.tensordot(evidence.information, scores, (0, 0)).mT
     if priors and subspace.mean.any():
-        subspace = _reweighted(subspace, curvature, ard)
+        subspace = _reweighted(subspace, curvature, usual, ard)
     prior = subspace.prior_variance
     covariance = _posterior_covariance(curvature, prior)
 
@@ -162,7 +168,7 @@ def _posterior_covariance(curvature: NDArray, prior: NDArray) -> NDArray:
     return (covariance + covariance.mT) / 2
 
 
-def _reweighted(subspace: Subspace, curvature: NDArray, ard: bool) -> Subspace:
+def _reweighted(subspace: Subspace, curvature: NDArray, usual: float, ard: bool) -> Subspace:
     """New prior variances, by the bound of `variances` with the covariance optimised out."""
     covariance = _posterior_covariance(curvature, subspace.prior_variance)
     determined = np.vecdot(covariance, curvature).clip(min=0)
@@ -170,7 +176,7 @@ def _reweighted(subspace: Subspace, curvature: NDArray, ard: bool) -> Subspace:
     determined[-1, 0] = energy[-1, 0] = 0  # the mean intercept has its own prior
     trace = subspace.mean.shape[2] * determined.sum(axis=0) / subspace.relevance
     energy = energy.sum(axis=0)
-    relevance = best_scale(trace, energy)
+    relevance = best_scale(trace, energy, subspace.relevance, usual)
     factors = slice(subspace.n_means, None)
     learned = np.sqrt(energy / trace.clip(min=SMALLEST)).clip(min=SMALLEST**2)
     relevance[factors] = (learned if ard else subspace.relevance)[factors]

@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-BROAD = 25.0  # a variance too large to matter, with inputs and targets at unit scale
 POOLING = 10.0  # how many subjects' worth of pull draws each feature's variance to the typical one
 SMALLEST = 1e-8
 
@@ -47,9 +46,11 @@ class Variances:
 
     def log_prior(self) -> float:
         """Up to a constant."""
-        top_level = np.array([self.typical, self.psi[-1], self.noise])
+        usual = usual_variance(len(self.psi))
         features = pooled_log_prior(self.psi[:-1], self.typical, POOLING).sum()
-        return features + scale_log_prior(top_level)
+        return features + scale_log_prior(
+            np.array([self.typical / usual, self.psi[-1], self.noise])
+        )
 
     def updated(self, trace: NDArray, pull: NDArray, priors: bool) -> Self:
         """From the sums over subjects of `Local.trace` and `Local.pull`, (n_weights + 1,)."""
@@ -58,20 +59,28 @@ class Variances:
         informed = trace > 0
         values[:-1][informed] = np.sqrt(energy[informed] / trace[informed])
         if priors:
-            values[-3:-1] = best_scale(trace[-2:], energy[-2:])
+            values[-3:-1] = best_scale(trace[-2:], energy[-2:], self.values[-3:-1], 1)
             values[:-3], values[-1] = _features(trace[:-2], energy[:-2], self.typical)
         return type(self)(values.clip(min=SMALLEST))
 
 
-def scale_log_prior(variances: NDArray) -> float:
-    """A half-normal prior on each SD, as a density of its log: it avoids zero and infinity."""
-    ratio = variances / BROAD
-    return np.sum(np.log(ratio) - ratio + 1) / 2
+def usual_variance(n_weights: int) -> float:
+    """Of weights that give the output unit variance, with inputs at unit scale."""
+    return 1 / n_weights
 
 
-def best_scale(trace: NDArray, energy: NDArray) -> NDArray:
-    """The variance that maximises the bound plus `scale_log_prior`."""
-    trace = trace + 1 / BROAD
+def scale_log_prior(ratios: NDArray) -> float:
+    """A half-Cauchy prior on each SD, as a density of its log; `ratios` are to the usual variance.
+
+    It decides where the data cannot: a few trials are separable by chance, and then fit any large
+    weights. Its tails are long, so that it gives way to evidence.
+    """
+    return np.sum(np.log(ratios) / 2 - np.log((1 + ratios) / 2))
+
+
+def best_scale(trace: NDArray, energy: NDArray, now: NDArray | float, usual: float) -> NDArray:
+    """The variance that maximises the bound, plus a bound on `scale_log_prior` around `now`."""
+    trace = trace + 2 / (usual + now)
     return (1 + np.sqrt(1 + 4 * trace * energy)) / (2 * trace)
 
 
@@ -88,10 +97,13 @@ def best_pooled(trace: NDArray, energy: NDArray, centre: float, strength: float)
 
 
 def _features(trace: NDArray, energy: NDArray, typical: float) -> tuple[NDArray, float]:
+    usual = usual_variance(len(trace) + 1)
     for _ in range(3):
         ratio = best_pooled(trace, energy, typical, POOLING) / typical
-        centre = (POOLING * len(ratio) + 1) / (POOLING * np.sum(1 / ratio) + typical / BROAD)
+        centre = (POOLING * len(ratio) + 1) / (
+            POOLING * np.sum(1 / ratio) + 2 * typical / (usual + typical)
+        )
         ratio /= centre
         # Moving all together, as the prior ties them too tightly for each to get far alone.
-        typical = float(best_scale(trace @ ratio, np.sum(energy / ratio)))
+        typical = float(best_scale(trace @ ratio, np.sum(energy / ratio), typical, usual))
     return ratio * typical, typical

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 from bcimtl import SubspaceMixtureClassifier, SubspaceMixtureRegressor
@@ -15,7 +15,7 @@ from bcimtl.models.mixture.gates import Gate
 from bcimtl.models.mixture.likelihoods import Gaussian
 from bcimtl.models.mixture.planted import plant
 from bcimtl.models.mixture.subspace import FLAT, Subspace
-from bcimtl.models.mixture.variances import Variances
+from bcimtl.models.mixture.variances import Variances, best_scale, scale_log_prior
 
 
 @given(
@@ -61,6 +61,23 @@ def test_the_reported_objective_rises_to_convergence(n_classes):
     assert model.converged_
     assert len(model.lower_bounds_) == model.n_iter_ > 2
     assert (np.diff(model.lower_bounds_) >= 0).all()
+
+
+@given(*[st.floats(0.01, 100)] * 3)
+def test_a_scale_settles_where_the_bound_times_a_half_cauchy_peaks(trace, energy, usual):
+    def log_prior(log_variance):
+        sd = np.exp(log_variance / 2)
+        return stats.halfcauchy.logpdf(sd, scale=np.sqrt(usual)) + np.log(sd)
+
+    def loss(x):
+        return (trace * np.exp(x) + energy * np.exp(-x)) / 2 - log_prior(x)
+
+    variance = usual
+    for _ in range(3000):
+        variance = best_scale(trace, energy, variance, usual)
+    assert np.log(variance) == pytest.approx(optimize.minimize_scalar(loss).x, abs=1e-4)
+    expected = log_prior(np.log(variance)) - log_prior(np.log(usual))
+    assert scale_log_prior(variance / usual) == pytest.approx(expected, abs=1e-9)
 
 
 def test_too_few_iterations_are_reported():

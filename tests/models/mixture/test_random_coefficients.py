@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from sklearn.metrics import log_loss
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
 
-from bcimtl import RandomCoefficientsRegressor
+from bcimtl import RandomCoefficientsClassifier, RandomCoefficientsRegressor
 
 
 @pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
@@ -39,6 +40,24 @@ def test_priors_beat_maximum_likelihood_when_features_are_many():
         for method in ("bayes", "ml")
     )
     assert bayes > max(ml, 0) + 0.1
+
+
+def test_trials_that_are_separable_by_chance_give_modest_probabilities():
+    losses, y, subjects = [], np.tile([0, 1], 6), np.repeat([0, 1, 2], 4)
+    for seed in range(10):
+        X, *tests = np.random.default_rng(seed).standard_normal((21, 12, 4))
+        model = RandomCoefficientsClassifier().fit(X, y, subjects)
+        losses += [log_loss(y, model.predict_proba(test, subjects)) for test in tests]
+    assert np.mean(losses) < 0.9
+
+
+def test_the_prior_on_the_weights_size_gives_way_to_evidence():
+    rng = np.random.default_rng(0)
+    shared, difference = rng.standard_normal((2, 600))
+    X = np.column_stack([shared + 0.02 * difference, shared])
+    y = rng.logistic(2 * difference) > 0
+    model = RandomCoefficientsClassifier().fit(X, y, np.arange(600) % 6)
+    assert model.coef_.mean(axis=0) == pytest.approx([100, -100], rel=0.2)
 
 
 def test_covariates_shift_a_new_subjects_weights():
