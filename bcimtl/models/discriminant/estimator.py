@@ -16,9 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 from bcimtl.errors import InputError
 from bcimtl.models.base import SessionClassifier
 from bcimtl.models.discriminant.fitted import Cohort, Layout, Member, Record, Rules
+from bcimtl.models.discriminant.rehearsals import as_members, as_newcomers
 from bcimtl.models.discriminant.sample import Sample, flat
 from bcimtl.models.discriminant.structure import sketch
-from bcimtl.models.discriminant.temperature import Temperature, rehearse
+from bcimtl.models.discriminant.temperature import Temperatures
 from bcimtl.models.discriminant.threads import one_blas_thread
 from bcimtl.models.scaling import Scaling, Standardize, check_standardize
 from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, session_names
@@ -142,8 +143,12 @@ class MultitaskDiscriminant(SessionClassifier):
             )
         layout = Layout(len(self.classes_), self.symmetric, self.max_shift, self._kernel())
         self._cohort, records = Cohort.fit(members, layout, rng)
-        rehearsals, n_labelled = rehearse(members, layout, rng), np.count_nonzero(codes >= 0)
-        self._temperature = Temperature.fit(rehearsals, self._cohort.frequencies, int(n_labelled))
+        self._temperatures = Temperatures.fit(
+            as_newcomers(members, layout, rng),
+            as_members(members, layout, rng),
+            self._cohort.frequencies,
+            sum(record.scatter.freedom for record in records),
+        )
         self._people = [
             Person(own, record, self._cohort.rules(record, member.design))
             for own, record, member in zip(known, records, members, strict=True)
@@ -201,9 +206,11 @@ class MultitaskDiscriminant(SessionClassifier):
         Z, parts = self._coordinates(X, subjects, sessions)
         frequencies = self._cohort.frequencies
         logits = np.empty((len(Z), len(frequencies)))
-        for rows, rules, session in parts:
-            scores = rules.scores(Z[rows], session, frequencies)
-            logits[rows] = self._temperature.logits(scores, rules.sizes[session])
+        newcomer, member = self._temperatures
+        for rows, person, session in parts:
+            scores = person.rules.scores(Z[rows], session, frequencies)
+            temperature = member if person.record.taught_the_cohort else newcomer
+            logits[rows] = temperature.logits(scores, person.rules.sizes[session])
         return softmax(logits + np.log(frequencies), axis=1)
 
     def compress(
@@ -218,8 +225,8 @@ class MultitaskDiscriminant(SessionClassifier):
         The result is (n_trials, at most n_coordinates), for a model that needs few features.
         """
         Z, parts = self._coordinates(X, subjects, sessions)
-        for rows, rules, session in parts:
-            Z[rows] -= rules.centres[session]
+        for rows, person, session in parts:
+            Z[rows] -= person.rules.centres[session]
         prior = self._cohort.basis.prior
         return (Z * np.sqrt(prior))[:, np.argsort(-prior, kind="stable")[:n_coordinates]]
 
@@ -283,14 +290,14 @@ class MultitaskDiscriminant(SessionClassifier):
 
     def _coordinates(
         self, X: ArrayLike, subjects: ArrayLike | None, sessions: ArrayLike | None
-    ) -> tuple[NDArray, Iterator[tuple[NDArray, Rules, int]]]:
-        """The trials in the cohort's basis, and which rows fall under which rule."""
+    ) -> tuple[NDArray, Iterator[tuple[NDArray, Person, int]]]:
+        """The trials in the cohort's basis, and which rows are whose and of which session."""
         check_is_fitted(self)
         Z = flat(self._cohort.basis.project(self._views(self._checked_features(X, reset=False))))
         owners = find_subjects(subjects, self.subjects_, len(Z))
         given = None if sessions is None else session_names(sessions, len(Z))
 
-        def parts() -> Iterator[tuple[NDArray, Rules, int]]:
+        def parts() -> Iterator[tuple[NDArray, Person, int]]:
             for owner in np.unique(owners):
                 person, rows = self._people[owner], np.flatnonzero(owners == owner)
                 names = session_names(
@@ -298,7 +305,7 @@ class MultitaskDiscriminant(SessionClassifier):
                 )
                 for name in np.unique(names):
                     session = person.sessions.index(name) if name in person.sessions else -1
-                    yield rows[names == name], person.rules, session
+                    yield rows[names == name], person, session
 
         return Z, parts()
 

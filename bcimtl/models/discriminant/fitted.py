@@ -52,6 +52,11 @@ class Record:
     typical: float  # the mean square of a usual trial around its class
     message: Message | None = None  # their part in the cohort's belief
 
+    @property
+    def taught_the_cohort(self) -> bool:
+        """Whether their class effects helped to shape the prior."""
+        return self.message is not None and self.message.pull.size > 0
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -103,7 +108,8 @@ class Cohort:
         cells, residuals, freedoms, typicals = zip(
             *(_summary(each, n_classes, middle) for each in samples), strict=True
         )
-        root = power(cohort_noise(residuals, freedoms), 0.5)
+        noise = cohort_noise(residuals, freedoms) if any(freedoms) else _whole_spread(samples)
+        root = power(noise, 0.5)
         whitener = np.linalg.inv(root)
         scatters = [
             Scatter.of(r @ whitener, size) for r, size in zip(residuals, freedoms, strict=True)
@@ -205,6 +211,12 @@ def _summary(sample: Sample, n_classes: int, centre: NDArray) -> tuple[Cells, ND
     cells = Cells.of(sample, weights, n_classes)
     residuals, freedom = cells.residuals(sample, weights)
     return cells, flat(residuals), freedom, typical
+
+
+def _whole_spread(samples: Sequence[Sample]) -> NDArray:
+    """The noise if nobody has two trials of a class: all that is seen may be noise."""
+    centred = [flat(each.X - each.X.mean(axis=0)) for each in samples]
+    return cohort_noise(centred, [len(each) - 1 for each in centred])
 
 
 def _update(

@@ -69,7 +69,8 @@ def ingredients(data: DataSet) -> dict[str, Method]:
             f"{MODEL}.{module}.outlier_weights": _unit_weights for module in ("sample", "fitted")
         },
         "calibration on held-out subjects": {
-            f"{MODEL}.estimator.rehearse": lambda *_: [],
+            f"{MODEL}.estimator.as_newcomers": lambda *_: [],
+            f"{MODEL}.estimator.as_members": lambda *_: [],
             f"{MODEL}.temperature._PRIOR_MEAN": np.zeros((2, 3)),
         },
     }

@@ -7,6 +7,7 @@ from pyriemann.geometry.tangentspace import upper
 from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.covariance import oas
+from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -105,6 +106,24 @@ def test_probabilities_approach_the_true_ones(share):
         errors.append(found - truth[test])
     assert np.abs(errors).mean() < 0.07
     assert abs(np.mean(errors)) < 0.02
+
+
+@pytest.mark.parametrize("n_per_class", [1, 3])
+def test_members_do_not_trust_the_noise_that_they_gave_the_prior(n_per_class):
+    rng, n = np.random.default_rng(0), 2 * n_per_class
+    X = rng.standard_normal((12, n + 60, 150))
+    X += rng.standard_normal((12, n + 60, 3)) @ rng.standard_normal((12, 3, 150))
+    X -= X[:, :n].mean(axis=1, keepdims=True)  # as features are recentred
+    subjects, trials = np.indices(X.shape[:2])
+    y, train = trials % 2, trials < n
+    model = MultitaskDiscriminant().fit(X[train], y[train], subjects[train])
+    assert log_loss(y[~train], model.predict_proba(X[~train], subjects[~train])) < 0.8
+
+
+def test_a_member_is_decoded_alike_alone_and_in_the_cohort():
+    X, y, subjects, *_ = planted(3, 4, 30)
+    model = MultitaskDiscriminant(6).fit(X, y, subjects)
+    assert_allclose(model.adapt(subject=2).predict_proba(X), model.predict_proba(X, 2))
 
 
 def test_adapting_in_steps_equals_adapting_once():
