@@ -116,8 +116,9 @@ class _Search:
         while True:
             ascent = self._converge(state)
             objectives += ascent.objectives
-            moved = self._move(ascent.state)
-            if moved is None:
+            if moved := self._without_hermits(ascent.state):
+                objectives = []  # a new ascent, from lower down
+            elif not (moved := self._move(ascent.state)):
                 return Ascent(ascent.state, objectives, ascent.converged)
             state = moved
             objectives.append(moved.objective)
@@ -157,6 +158,13 @@ class _Search:
         if ascent.state.objective < state.objective:
             return Ascent(state, [], ascent.converged)
         return replace(ascent, objectives=[x for x in ascent.objectives if x > state.objective])
+
+    def _without_hermits(self, state: State) -> State | None:
+        """Dissolve components of one subject, which would hide an outlier, if there are any."""
+        hermits = tuple(np.flatnonzero(np.rint(state.shares.sum(axis=0)) == 1).tolist())
+        if self.choosing and self.plan.outlier_rate and 0 < len(hermits) < len(state.components):
+            return self._rehomed(self._apply(state, Move("dissolve", hermits, (), 0)), state)
+        return None
 
     def _move(self, state: State) -> State | None:
         """The state after the first untried move that pays."""

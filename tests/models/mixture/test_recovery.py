@@ -51,6 +51,12 @@ def test_outliers_are_found_and_do_no_harm():
     assert errors[1] < 1.05 * errors[0]
 
 
+def test_an_outlier_does_not_pass_for_a_component_of_one():
+    model = fit(plant(7, n_outliers=6, outlier_sd=3))
+    assert model.n_components_ == 3
+    assert model.outlier_scores_[60:].min() > 0
+
+
 def test_a_subject_with_meaningless_targets_leaves_the_noise_estimate_alone():
     data = plant(0, 20, 6, n_components=1)
     data.y[data.subjects == 3] = np.random.default_rng(0).normal(0, 5, 30)
