@@ -12,6 +12,8 @@ from pathlib import Path
 
 from bcimtl.evaluation.software import code_digest, file_digest, versions
 
+HAS_CHANGE_TIMES = os.name != "nt"
+"""Without them, a recording could be swapped unseen for another of the same size and date."""
 _RECEIPT = Path(".bcimtl", "receipt.json")
 _OUTPUTS = ("results.csv", "predictions.csv", "report.html", "tables", "figures")
 _ENVIRONMENT = ("HOME", "USERPROFILE", "MNE_DATA", "MNE_DATASETS_EEGBCI_PATH")
@@ -47,10 +49,11 @@ def leave(
     out: Path, request: str, places: Places, started: int, files: Iterable[Path], summary: str
 ) -> None:
     """Record a finished run, unless an input changed after it `started` (ns since the epoch)."""
+    if not HAS_CHANGE_TIMES:
+        return
     absolute = [(str(path.absolute()), depth) for path, depth in places]
     with suppress(OSError):
         inputs = list(_survey(absolute))
-        # On Windows the second time is that of the file's creation.
         if all(max(times) < started for _, _, *times in inputs):
             outputs = {file.relative_to(out).as_posix(): file_digest(file) for file in files}
             receipt = {"request": request, "places": absolute, "inputs": _digest(inputs)}

@@ -23,6 +23,7 @@ from typer.testing import CliRunner
 
 from bcimtl import Cohort, InputError, read_study, run_study, simulate_cohort
 from bcimtl.cli import app
+from bcimtl.cli.receipt import HAS_CHANGE_TIMES
 from bcimtl.data import Simulation
 from bcimtl.evaluation import batches, cache, runner
 from bcimtl.evaluation.digests import digest
@@ -125,7 +126,7 @@ def test_a_change_recomputes_what_depends_on_it_and_no_more(folder, work, monkey
     work.clear()
     outcome = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert (work["loads"], work["Model 'mdm'"], work["Model 'rc'"]) == expected
-    assert ("up to date" in outcome.stdout) == (name == "nothing")
+    assert ("up to date" in outcome.stdout) == (name == "nothing" and HAS_CHANGE_TIMES)
     assert "rc − mdm" in outcome.stdout
     written = pd.read_csv(folder / "out/results.csv")
     fresh = read_study(folder / "study.toml").run(n_jobs=1).results
