@@ -72,6 +72,10 @@ class Temperature:
         """Calibrated log likelihood ratios (n_trials, n_classes), from `Rules.scores`."""
         return np.tensordot(np.exp(np.cumsum(self.coefficients @ self._inputs(size))), scores, 1)
 
+    def slope(self) -> float:
+        """The factor on a score's linear term, after the longest calibration."""
+        return np.exp(self.coefficients[0] @ self._inputs(self.sizes[1]))
+
     def _inputs(self, size: float) -> list[float]:
         logs = np.log(self.sizes)
         return [1, np.log(np.clip(size, *self.sizes)) - logs.mean(), float(not size)]
@@ -95,7 +99,10 @@ class Temperatures(NamedTuple):
         expected = Temperature.expected(newcomers or members, n_spare)
         newcomer = expected.revised(newcomers, frequencies, _fresh_share(newcomers))
         member = newcomer.revised(members, frequencies) if members else expected
-        return cls(newcomer if newcomers else member, member)
+        if not newcomers:
+            return cls(member, member)
+        # A member's held-out trials lie among their other ones, which can only flatter.
+        return cls(newcomer, min(newcomer, member, key=Temperature.slope))
 
 
 def _fresh_share(rehearsals: Sequence[Rehearsal]) -> float:

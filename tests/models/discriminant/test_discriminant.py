@@ -15,7 +15,9 @@ from bcimtl import InputError, MultitaskDiscriminant
 from bcimtl.models.discriminant.matrices import to_matrices, to_vectors
 from bcimtl.models.discriminant.noise import shrunk
 from bcimtl.models.discriminant.person import SPREADS, Evidence, Template, Variation
+from bcimtl.models.discriminant.rehearsals import Rehearsal
 from bcimtl.models.discriminant.sample import Cells, Sample
+from bcimtl.models.discriminant.temperature import Temperatures
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -118,6 +120,17 @@ def test_members_do_not_trust_the_noise_that_they_gave_the_prior(n_per_class):
     y, train = trials % 2, trials < n
     model = MultitaskDiscriminant().fit(X[train], y[train], subjects[train])
     assert log_loss(y[~train], model.predict_proba(X[~train], subjects[~train])) < 0.8
+
+
+@pytest.mark.parametrize("n_right", [55, 99])
+def test_members_may_be_more_modest_than_newcomers_but_never_bolder(n_right):
+    def rehearsal(n_right):
+        scores = np.tile([[[0.5, -0.5]], [[0, 0]]], (1, 10_000, 1))
+        return [Rehearsal(scores, (np.arange(10_000) % 100 >= n_right).astype(int), 10, 0)]
+
+    newcomer, member = Temperatures.fit(rehearsal(80), rehearsal(n_right), np.full(2, 0.5), 1000)
+    assert expit(newcomer.slope()) == pytest.approx(0.8, abs=0.005)
+    assert expit(member.slope()) == pytest.approx(min(n_right, 80) / 100, abs=0.005)
 
 
 def test_a_member_is_decoded_alike_alone_and_in_the_cohort():
