@@ -121,7 +121,9 @@ def strongest_sources(sketches: Sequence[Sketch], n: int, rng: np.random.Generat
         # Held-out trials cannot expose a choice that they helped to make, so it must be clear.
         moments.edge = 4
     across = power(moments.estimate(np.eye(moments.noise.shape[1]), None, np.matrix_transpose), 0.5)
-    return np.linalg.eigh(moments.estimate(across, None, to_matrices))[1][:, -n:]
+    moment = moments.estimate(across, None, to_matrices)
+    # Sources that show no effect are tied. Seeded lots decide, or rounding would.
+    return np.linalg.eigh(moment + np.diag(rng.uniform(0, 1e-4, len(moment))))[1][:, -n:]
 
 
 class _Moments:
