@@ -109,9 +109,11 @@ def _portable(path: Path, home: Path) -> str:
     data = Path(os.path.abspath(os.environ.get("BCIMTL_DATA") or os.devnull))
     if path.is_relative_to(data):
         return ("$BCIMTL_DATA" / path.relative_to(data)).as_posix()
-    nearby = home.resolve().parent
-    if path.resolve().is_relative_to(nearby) and nearby != nearby.parent:
-        relative = Path(os.path.relpath(path.resolve(), home.resolve())).as_posix()
+    home = home.resolve()
+    # Beside the study's folder counts as near, except at the top of a disk.
+    nearby = home.parent if len(home.parents) > 1 else home
+    if path.resolve().is_relative_to(nearby) and nearby.parents:
+        relative = Path(os.path.relpath(path.resolve(), home)).as_posix()
         return f"./{relative}" if relative[0] in "~$" else relative
     return path.as_posix()
 

@@ -12,6 +12,7 @@ from bcimtl.cli import app
 from bcimtl.data import Simulation
 from bcimtl.data.patterns import match_pattern
 from bcimtl.inspection import describe, draft_study
+from bcimtl.inspection.draft import _portable
 from bcimtl.inspection.naming import infer_pattern
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -160,3 +161,17 @@ def test_evoked_potentials_get_linear_models(folder, interval, settings):
     for recording in survey.recordings:
         recording.events["onset"] = interval * np.arange(len(recording.events))
     assert tomllib.loads(draft_study(survey, folder))["models"]["mtl"] == settings
+
+
+@pytest.mark.parametrize(
+    ("recordings", "home", "relative"),
+    [
+        ("lab/eeg", "lab", "eeg"),
+        ("lab/eeg", "lab/studies", "../eeg"),
+        ("archive/eeg", "lab", None),
+        ("archive/eeg", "", None),
+    ],
+)
+def test_a_draft_names_nearby_recordings_by_a_path_that_moves_with_it(recordings, home, relative):
+    disk = Path(Path.cwd().anchor)
+    assert _portable(disk / recordings, disk / home) == (relative or (disk / recordings).as_posix())
