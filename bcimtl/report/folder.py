@@ -36,17 +36,20 @@ def claimed(folder: str | os.PathLike[str], names: Iterable[str] = ()) -> Iterat
         ) from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
+    unused = []
     try:
         yield state
     except InputError:
         with suppress(OSError):  # bad input leaves no empty folders behind
             if new and os.listdir(state) == ["lock"]:
+                unused = new
                 (state / "lock").unlink()
-                for path in new:
-                    path.rmdir()
         raise
     finally:
         lock.release()
+        with suppress(OSError):  # only now, as Windows keeps a file while it is open
+            for path in unused:
+                path.rmdir()
 
 
 def replace_together(folder: Path, contents: Mapping[str, bytes | None]) -> None:
