@@ -133,6 +133,19 @@ def test_members_may_be_more_modest_than_newcomers_but_never_bolder(n_right):
     assert expit(member.slope()) == pytest.approx(min(n_right, 80) / 100, abs=0.005)
 
 
+@given(seeds, st.integers(0, 20), st.integers(1, 4), st.integers(1, 3))
+def test_any_ragged_cohort_gives_probabilities(seed, n_more, n_subjects, n_sessions):
+    rng = np.random.default_rng(seed)
+    subjects, sessions = (
+        np.r_[0, 0, rng.integers(n, size=n_more)] for n in (n_subjects, n_sessions)
+    )
+    X, y = rng.standard_normal((2 + n_more, 3)), np.r_[0, 1, rng.choice([0, 1, 2, np.nan], n_more)]
+    found = (
+        MultitaskDiscriminant().fit(X, y, subjects, sessions).predict_proba(X, subjects, sessions)
+    )
+    assert_allclose(found.sum(axis=1), 1)
+
+
 def test_a_member_is_decoded_alike_alone_and_in_the_cohort():
     X, y, subjects, *_ = planted(3, 4, 30)
     model = MultitaskDiscriminant(6).fit(X, y, subjects)
