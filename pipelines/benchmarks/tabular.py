@@ -37,8 +37,6 @@ OURS = {
     "mixture": ("SubspaceMixture", {}),
     "mixture-inputs": ("SubspaceMixture", {"covariate_role": "both"}),  # see `input_profile`
     "overlay": ("Overlay", {}),
-    "overlay-stl": ("Overlay", {"sharing": "stl"}),
-    "overlay-pooled": ("Overlay", {"sharing": "pooled"}),
 }
 # Each peer fits one scikit-learn model to each group of subjects.
 PEERS: dict[str, Callable[[NDArray], NDArray]] = {
