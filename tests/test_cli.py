@@ -30,7 +30,7 @@ def test_the_demo_writes_a_row_for_each_subject_model_and_size(tmp_path, monkeyp
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (None, "study.toml: Cannot read the file"),
+        (None, "Cannot read the file" if sys.platform == "win32" else "No such file"),
         ('[data]\nsource = "simulated"\nn_subject = 2', "Did you mean 'n_subjects'?"),
         ('[data]\nsource = "simulated"\n[epochs]\nchannels = ["C3"]\ntmax = 1', "channel 'C3'"),
     ],

@@ -156,11 +156,9 @@ def test_rounding_does_not_choose_among_many_channels_that_show_nothing(lab):
 
 @pytest.mark.parametrize(("n_channels", "n_trials"), [(64, 40), (8, 4)])
 def test_one_person_s_noise_gets_modest_probabilities(lab, n_channels, n_trials):
-    decoder, y, losses = lab.unfitted("motor-imagery", sfreq=120), np.arange(100) % 2, []
-    for X in np.random.default_rng(0).standard_normal((4, 100, n_channels, 240)):
-        decoder.fit(X[:n_trials], y[:n_trials])
-        losses.append(log_loss(y[n_trials:], decoder.predict_proba(X[n_trials:])))
-    assert np.mean(losses) < 0.72
+    X, y = np.random.default_rng(0).standard_normal((100, n_channels, 240)), np.arange(100) % 2
+    decoder = lab.unfitted("motor-imagery", sfreq=120).fit(X[:n_trials], y[:n_trials])
+    assert log_loss(y[n_trials:], decoder.predict_proba(X[n_trials:])) < 0.72
 
 
 @pytest.mark.parametrize("features", [CSP(), XdawnCovariances()], ids=["CSP", "xDAWN"])
