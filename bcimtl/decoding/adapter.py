@@ -140,6 +140,21 @@ class ModelAdapter:
         return scores[:, 1:] if scores.shape[1] == 2 else scores
 
 
+def second_stage(model: Any, random_state: Any, frequencies: Any) -> tuple[Any, Any]:
+    """A Decoder's `model` as it is to be fitted, or None, and the class frequencies that hold.
+
+    The model sees class codes and not labels, so the Decoder takes over its class frequencies.
+    """
+    if model is None:
+        return None, frequencies
+    model = clone(model)
+    if model.random_state is None:
+        model.set_params(random_state=random_state)
+    if (own := getattr(model, "class_frequencies", None)) is not None:
+        model.set_params(class_frequencies=None)
+    return model, own if frequencies is None else frequencies
+
+
 def _thinned(y: NDArray, subjects: NDArray, limit: float) -> NDArray[np.intp]:
     """About `limit` labelled rows at most, evenly spaced within each subject's classes."""
     groups = pd.DataFrame({"subject": subjects, "label": y}).groupby(["subject", "label"])

@@ -9,13 +9,13 @@ import mne
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from bcimtl.decoding.adapter import second_stage
 from bcimtl.decoding.continuous import scan
-from bcimtl.decoding.expectation import expected_accuracy, with_replayed
+from bcimtl.decoding.expectation import expected_accuracy
 from bcimtl.decoding.extraction import LabelledEpochs
 from bcimtl.decoding.inputs import Axes, EpochSets
 from bcimtl.decoding.interpretation import table
@@ -23,8 +23,8 @@ from bcimtl.decoding.pipeline import DecodingPipeline
 from bcimtl.decoding.pretrained import pretrained_path
 from bcimtl.decoding.read_settings import ReadSettings
 from bcimtl.decoding.replay import Replay
-from bcimtl.decoding.replay.arguments import check_confidence, read_layout, target_class
-from bcimtl.decoding.replay.player import Player
+from bcimtl.decoding.replay.arguments import Speller
+from bcimtl.decoding.replay.session import play
 from bcimtl.decoding.targets import known_stimuli, settle_targets, untrained_probabilities
 from bcimtl.errors import InputError, listing
 from bcimtl.features.alignment.matching import ChannelMatch
@@ -38,11 +38,10 @@ from bcimtl.models.subjects import (
     SOLE_SUBJECT,
     encode_subjects,
     find_subjects,
-    for_one_subject,
     per_subject,
     session_names,
 )
-from bcimtl.models.traits import check_known, given_traits
+from bcimtl.models.traits import given_traits, new_subject_traits
 from bcimtl.paradigms import Paradigm, make_paradigm
 from bcimtl.paradigms.locked import LockedParadigm
 from bcimtl.storage import load, stored
@@ -190,14 +189,7 @@ class Decoder(MultitaskClassifier):
         paradigm = self.check_settings()
         self.__dict__.pop("converged_", None)  # A failed fit must not leave a half-new model.
         epochs = EpochSets.read(X, Axes(self.sfreq, self.ch_names, self.tmin))
-        if not len(epochs):
-            raise InputError("There are no trials.")
-        # scikit-learn's splitters turn one person's epochs into a list of single trials.
-        if 1 < len(epochs.sizes) < len(epochs) and subjects is None and sessions is None:
-            raise InputError(
-                f"X is a list of {len(epochs.sizes)} sets of epochs. Say whose they are with "
-                "subjects=, one id for each set; repeat an id for the runs of one person."
-            )
+        epochs.check_cohort(has_ids=subjects is not None or sessions is not None)
         y = epochs.per_trial(y)
         self.subjects_, owners = encode_subjects(epochs.per_trial(subjects), len(epochs))
         paradigm = settle_targets(paradigm, epochs, y, owners)
@@ -214,14 +206,7 @@ class Decoder(MultitaskClassifier):
         }
         self._own_covariates: dict[str, pd.DataFrame] = {}
         self._array_axes = epochs.shared_axes()
-        model = None if self.model is None else clone(self.model)
-        if model is not None and model.random_state is None:
-            model.set_params(random_state=self.random_state)
-        setting = self.class_frequencies
-        if (inner := getattr(model, "class_frequencies", None)) is not None:
-            # The model sees class codes and not labels, so its setting is read here.
-            setting = inner if setting is None else setting
-            model = clone(model).set_params(class_frequencies=None)
+        model, setting = second_stage(self.model, self.random_state, self.class_frequencies)
         expected = read_class_frequencies(setting, self.classes_)
         trials = LabelledEpochs(epochs, codes, names)
         fitted = DecodingPipeline.fit(
@@ -263,24 +248,14 @@ class Decoder(MultitaskClassifier):
             raise InputError("adapt was given y without X.")
         y = epochs.per_trial(y)
         codes = self._find_codes(y, len(epochs))
-        adapted, fitted = copy(self), self._fitted
+        member = None if subject is None else find_subjects(subject, self.subjects_, 1)[0]
+        adapted = self._personal(member)
         adapted._event_meanings = epochs.event_meanings(y, self._event_meanings)
-        index = None if subject is None else find_subjects(subject, self.subjects_, 1)[0]
-        if not fitted.is_personal:
-            fitted = fitted.for_subject(index)
-            adapted.subjects_ = (
-                np.array([SOLE_SUBJECT]) if index is None else self.subjects_[[index]]
-            )
-            adapted._own_covariates = (
-                {} if index is None else {n: t.iloc[[index]] for n, t in self.traits_.items()}
-            )
-            adapted.traits_ = {name: rows.iloc[:0] for name, rows in self.traits_.items()}
+        fitted = adapted._fitted
         if (expected := read_class_frequencies(class_frequencies, self.classes_)) is not None:
             fitted = fitted.with_class_frequencies(expected)
-        for name, values in given_traits(subject_groups, covariates).items():
-            check_known(name, self.traits_)
-            row = for_one_subject(values, name, len(epochs), self.traits_[name].shape[1])
-            adapted._own_covariates = adapted._own_covariates | {name: row}
+        given = new_subject_traits(subject_groups, covariates, self.traits_, len(epochs))
+        adapted._own_covariates = adapted._own_covariates | given
         names = session_names(
             epochs.per_trial(sessions), len(epochs), list(fitted.people[0].sessions)
         )
@@ -318,33 +293,15 @@ class Decoder(MultitaskClassifier):
             What follows a stop is never seen.
         """
         check_is_fitted(self)
-        epochs, person = self._read(X), copy(self)
-        if not self.is_personal_:
-            person = self.adapt(subject=self.subjects_[0] if len(self.subjects_) == 1 else None)
-        fitted, progress = person._fitted, vars(person).get("_progress")
+        epochs, person = self._read(X), self._personal(self._target_member)
         y = epochs.per_trial(y)
         codes = self._find_codes(y, len(epochs))
         person._event_meanings = epochs.event_meanings(y, self._event_meanings)
-        known = [progress.learner.session] if progress else list(fitted.people[0].sessions)
-        names = session_names(epochs.per_trial(sessions), len(epochs), known)
-        is_speller = any(each is not None for each in (selections, stimuli, stimulus_groups))
-        if is_speller and self.paradigm != "erp":
-            raise InputError(f"selections are for the 'erp' paradigm, not {self.paradigm!r}.")
-        check_confidence(confidence, fitted.extractor, is_speller)
-
-        trials, chosen = LabelledEpochs(epochs, codes, names), None
-        player = Player(fitted, progress, trials, confidence)
-        if is_speller:
-            target = target_class(self.classes_, self.class_frequencies_)
-            share = self.class_frequencies_[target]
-            layout = read_layout(trials, selections, stimuli, stimulus_groups, target, share)
-            chosen = player.play_selections(layout, target)
-        else:
-            player.play_trials()
-        whole = player.seen & (is_speller or confidence is None)  # A stopped trial is shorter.
-        after = with_replayed(player.pipeline(), fitted, player.probabilities[whole], codes[whole])
-        person._hold(after)._progress = player.progress
-        return Replay(person, player.probabilities, player.seconds, player.seen, chosen)
+        speller = Speller.of(self.paradigm, self.classes_, selections, stimuli, stimulus_groups)
+        progress = vars(person).get("_progress")
+        played = play(person._fitted, progress, epochs, codes, sessions, speller, confidence)
+        person._hold(played.pipeline)._progress = played.progress
+        return Replay(person, *played.results)
 
     @classmethod
     def pretrained(
@@ -403,8 +360,8 @@ class Decoder(MultitaskClassifier):
         subjects, sessions = epochs.per_trial(subjects), epochs.per_trial(sessions)
         if not len(epochs):
             return np.empty((0, len(self.classes_)))
-        if subjects is None and len(self.subjects_) != 1:
-            fitted, owners = fitted.for_subject(None), np.zeros(len(epochs), dtype=np.intp)
+        if subjects is None and self._target_member is None:
+            fitted, owners = self._target(), np.zeros(len(epochs), dtype=np.intp)
         else:
             owners = find_subjects(subjects, self.subjects_, len(epochs))
         names = None if sessions is None else session_names(sessions, len(epochs))
@@ -554,12 +511,27 @@ class Decoder(MultitaskClassifier):
         self.classes_ = classes
         return codes
 
+    @property
+    def _target_member(self) -> int | None:
+        """The target's place in `subjects_`: that of the only person, or None for someone new."""
+        return 0 if len(self.subjects_) == 1 else None
+
     def _target(self) -> DecodingPipeline:
         """The pipeline of the adapted person, of the one person of `fit`, or of someone unseen."""
         check_is_fitted(self)
+        return self._personal(self._target_member)._fitted
+
+    def _personal(self, member: int | None) -> Self:
+        """A copy for one member, or for someone new. A personal Decoder keeps its person."""
+        person = copy(self)
         if self.is_personal_:
-            return self._fitted
-        return self._fitted.for_subject(0 if len(self.subjects_) == 1 else None)
+            return person
+        person.subjects_, person._own_covariates = np.array([SOLE_SUBJECT]), {}
+        if member is not None:
+            person.subjects_ = self.subjects_[[member]]
+            person._own_covariates = {n: rows.iloc[[member]] for n, rows in self.traits_.items()}
+        person.traits_ = {name: rows.iloc[:0] for name, rows in self.traits_.items()}
+        return person._hold(self._fitted.for_subject(member))
 
     def _hold(self, fitted: DecodingPipeline) -> Self:
         self.__dict__.pop("_progress", None)  # A replay's state describes the pipeline before.

@@ -100,6 +100,17 @@ class EpochSets:
     def __len__(self) -> int:
         return sum(self.sizes)
 
+    def check_cohort(self, has_ids: bool) -> None:
+        """Refuse to fit on no trials, or on several sets without ids of subjects or sessions."""
+        if not len(self):
+            raise InputError("There are no trials.")
+        # scikit-learn's splitters turn one person's epochs into a list of single trials.
+        if 1 < len(self.sizes) < len(self) and not has_ids:
+            raise InputError(
+                f"X is a list of {len(self.sizes)} sets of epochs. Say whose they are with "
+                "subjects=, one id for each set; repeat an id for the runs of one person."
+            )
+
     def per_trial(self, values: Any) -> Any:
         """Spread values that came one for each item of a list, or as a list of arrays, by trial."""
         if (

@@ -1,6 +1,6 @@
 """Subjects' covariates and known groups, as centred numbers."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -101,6 +101,17 @@ def given_traits(subject_groups: Any, covariates: Any) -> dict[str, Any]:
     """Those of the two arguments that were given, by name."""
     both = {"subject_groups": subject_groups, "covariates": covariates}
     return {name: values for name, values in both.items() if values is not None}
+
+
+def new_subject_traits(
+    subject_groups: Any, covariates: Any, fitted: Mapping[str, pd.DataFrame], n_trials: int
+) -> dict[str, pd.DataFrame]:
+    """A row for each of the two arguments that `adapt` was given; `fit` had the `fitted` tables."""
+    rows = {}
+    for name, values in given_traits(subject_groups, covariates).items():
+        check_known(name, fitted)
+        rows[name] = for_one_subject(values, name, n_trials, fitted[name].shape[1])
+    return rows
 
 
 def new_subject_row(values: Any, name: str, n_trials: int, columns: list[Any]) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """Checking the arguments of `Decoder.replay` that describe the task."""
 
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,26 +30,45 @@ def check_confidence(confidence: Any, extractor: Extractor, has_selections: bool
         )
 
 
+@dataclass(frozen=True)
+class Speller:
+    """What the arguments say of a speller's flashes, as they were given."""
+
+    classes: NDArray
+    selections: Any
+    stimuli: Any
+    groups: Any
+
+    @classmethod
+    def of(
+        cls, paradigm: str, classes: NDArray, selections: Any, stimuli: Any, groups: Any
+    ) -> Self | None:
+        """The speller, or None if no argument describes one."""
+        if selections is None and stimuli is None and groups is None:
+            return None
+        if paradigm != "erp":
+            raise InputError(f"selections are for the 'erp' paradigm, not {paradigm!r}.")
+        return cls(classes, selections, stimuli, groups)
+
+    def read(self, trials: LabelledEpochs, frequencies: NDArray) -> tuple[Layout, int]:
+        """The layout of these flashes, and the class of the attended ones."""
+        target = target_class(self.classes, frequencies)
+        if self.selections is None or self.stimuli is None:
+            raise InputError(
+                "A speller needs both selections= and stimuli=, each with a value for every flash."
+            )
+        values = []
+        for name, given in ("selections", self.selections), ("stimuli", self.stimuli):
+            given = np.asarray(trials.epochs.per_trial(given), dtype=object)
+            values.append(one_per_trial(given, len(trials.codes), name))
+        layout = Layout.read(values[0], values[1], self.groups, frequencies[target])
+        layout.check_labels(trials.codes == target)
+        return layout, target
+
+
 def target_class(classes: NDArray, frequencies: NDArray) -> int:
     """The class of the attended flashes: "target", or else the rarer, or else the second."""
     if len(classes) != 2:
         raise InputError(f"A speller has targets and others, not the classes {listing(classes)}.")
     names = [folded(each) for each in classes]
     return names.index("target") if "target" in names else int(frequencies[1] < 0.6)
-
-
-def read_layout(
-    trials: LabelledEpochs, selections: Any, stimuli: Any, groups: Any, target: int, share: float
-) -> Layout:
-    """The speller's layout; `share` is how frequent the `target` class is expected to be."""
-    if selections is None or stimuli is None:
-        raise InputError(
-            "A speller needs both selections= and stimuli=, each with a value for every flash."
-        )
-    values = []
-    for name, given in ("selections", selections), ("stimuli", stimuli):
-        given = np.asarray(trials.epochs.per_trial(given), dtype=object)
-        values.append(one_per_trial(given, len(trials.codes), name))
-    layout = Layout.read(values[0], values[1], groups, share)
-    layout.check_labels(trials.codes == target)
-    return layout
