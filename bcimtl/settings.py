@@ -37,7 +37,11 @@ class Settings(BaseModel):
     """Named values. An unknown name or an unfit value raises `InputError`."""
 
     model_config = ConfigDict(
-        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, extra="forbid"
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        extra="forbid",
+        defer_build=True,  # A command uses few of these classes.
     )
 
     def __init__(self, /, **values: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from bcimtl.cli.errors import reporting_errors
+from bcimtl.cli.imports import lasting_imports
 
 app = typer.Typer()
 
@@ -70,7 +71,8 @@ def fit(
     class_frequencies: Frequencies = None,
 ) -> None:
     """Fit a Decoder on a study's subjects, and write it to a model file."""
-    from bcimtl.commands import decoding
+    with lasting_imports():
+        from bcimtl.commands import decoding
 
     with reporting_errors():
         lines = decoding.fit(
@@ -97,8 +99,9 @@ def adapt(
     class_frequencies: Frequencies = None,
 ) -> None:
     """Calibrate a model file on one person's trials, and write their personal model file."""
-    from bcimtl.commands import decoding
-    from bcimtl.commands.selection import TrialSelection
+    with lasting_imports():
+        from bcimtl.commands import decoding
+        from bcimtl.commands.selection import TrialSelection
 
     with reporting_errors():
         chosen = TrialSelection(data or [], subject, session, runs or [], events or [], label)
@@ -126,8 +129,9 @@ def predict(
     ] = None,
 ) -> None:
     """Write each trial's class probabilities to a CSV file."""
-    from bcimtl.commands import decoding
-    from bcimtl.commands.selection import TrialSelection
+    with lasting_imports():
+        from bcimtl.commands import decoding
+        from bcimtl.commands.selection import TrialSelection
 
     with reporting_errors():
         chosen = TrialSelection(data, subject, session, runs or [], events or [], label)
@@ -170,9 +174,10 @@ def replay(
     label: Label = None,
 ) -> None:
     """Decode trials in order as if they were live, learning from each, and write a CSV file."""
-    from bcimtl.commands import decoding
-    from bcimtl.commands.replay import ReplayOptions
-    from bcimtl.commands.selection import TrialSelection
+    with lasting_imports():
+        from bcimtl.commands import decoding
+        from bcimtl.commands.replay import ReplayOptions
+        from bcimtl.commands.selection import TrialSelection
 
     with reporting_errors():
         chosen = TrialSelection(data, subject, session, runs or [], events or [], label)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from bcimtl.cli.errors import reporting_errors
+from bcimtl.cli.imports import lasting_imports
 
 app = typer.Typer()
 
@@ -15,7 +16,8 @@ def inspect(
     path: Annotated[Path, typer.Argument(help="A recording, or a folder of them.")],
 ) -> None:
     """Show the channels, rate, units, duration and events of recordings, and their problems."""
-    from bcimtl import inspection
+    with lasting_imports():
+        from bcimtl import inspection
 
     with reporting_errors():
         survey = inspection.inspect(path)
@@ -30,7 +32,8 @@ def init(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The new file.")] = Path("study.toml"),
 ) -> None:
     """Write a commented study file for a folder of recordings."""
-    from bcimtl import inspection
+    with lasting_imports():
+        from bcimtl import inspection
 
     with reporting_errors():
         survey = inspection.write_draft(folder, out)

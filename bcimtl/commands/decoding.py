@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from sklearn.base import clone
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from bcimtl.commands.outputs import check_output, one_writer
 from bcimtl.commands.replay import ReplayOptions, describe_decisions
@@ -20,6 +19,7 @@ from bcimtl.data import Cohort, Signals, Trials
 from bcimtl.data.cohort import select_subjects
 from bcimtl.data.duplicates import Copies
 from bcimtl.data.names import find_id
+from bcimtl.data.tables.spreadsheet import to_csv
 from bcimtl.decoding import PARADIGMS, Decoder
 from bcimtl.decoding.expectation import describe_accuracy
 from bcimtl.decoding.inputs import LazySequence
@@ -112,8 +112,6 @@ def predict(
     With `seconds`, only the start of each SSVEP or c-VEP trial is decoded. With `replay`, the
     trials are decoded in order, and each is then learned from.
     """
-    from bcimtl.report.spreadsheet import to_csv
-
     check_output(out, [path, *chosen.paths], _is_our_table)
     decoder, cohort = _load(path), _cohort_of(chosen)
     subjects = chosen.subjects(cohort)
@@ -274,18 +272,18 @@ def _columns(decoder: Decoder) -> list[str]:
     return [f"p_{name}" for name in decoder.classes_]
 
 
-def _read_study(path: Path) -> tuple["Study", Cohort]:
-    # Lone recordings need none of the study runner, which is slow to import.
+def _read_study(path: Path, with_models: bool = True) -> tuple["Study", Cohort]:
+    # Lone recordings need nothing of studies, which are slow to import.
     from bcimtl.evaluation.study_file import read_study
 
-    study = read_study(path)
+    study = read_study(path, with_models=with_models)
     if not isinstance(study.cohort, Cohort):
         raise InputError(f"{path} describes a feature table, but a Decoder needs recordings.")
     return study, study.cohort
 
 
 def _cohort_of(chosen: TrialSelection) -> Cohort | None:
-    return _read_study(chosen.paths[0])[1] if chosen.is_study else None
+    return _read_study(chosen.paths[0], with_models=False)[1] if chosen.is_study else None
 
 
 def _load(path: Path) -> Decoder:
@@ -364,6 +362,8 @@ def _scores(table: pd.DataFrame, columns: list[str]) -> list[str]:
         return [f"On the {len(table)} labelled trials: accuracy {right:.1%}."]
     if table["label"].nunique() < len(columns):
         return []
+    from sklearn.metrics import balanced_accuracy_score, roc_auc_score  # It is slow to import.
+
     scores = f"balanced accuracy {balanced_accuracy_score(table['label'], table['predicted']):.1%}"
     if len(columns) == 2:
         auc = roc_auc_score("p_" + table["label"] == columns[1], table[columns[1]])

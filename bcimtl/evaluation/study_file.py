@@ -6,7 +6,7 @@ import tomllib
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
@@ -18,13 +18,14 @@ from bcimtl.data.subject_table import Roles
 from bcimtl.decoding import Decoder
 from bcimtl.errors import InputError, Problems, listing, within
 from bcimtl.evaluation.registry import DEFAULT_MODELS, Stimuli, build_feature, build_models
-from bcimtl.evaluation.result import StudyResult
-from bcimtl.evaluation.runner import run_study
 from bcimtl.evaluation.sources import Place, build_data, locate
 from bcimtl.evaluation.splitting.protocol import SIZE_NAMES, Protocol
 from bcimtl.evaluation.study_data import task_of
 from bcimtl.features import EpochFeatures
 from bcimtl.settings import Name, Settings, match_names
+
+if TYPE_CHECKING:
+    from bcimtl.evaluation.result import StudyResult
 
 _SLIPS = {
     r"\\": "Write a path with backslashes in single quotes.",
@@ -98,8 +99,10 @@ class Study:
             f"{self.protocol.protocol} protocol, models {listing(self.models)}>"
         )
 
-    def run(self, **options: Any) -> StudyResult:
+    def run(self, **options: Any) -> "StudyResult":
         """Run it. Keywords go to `run_study`, and override the file's `[evaluation]`."""
+        from bcimtl.evaluation.runner import run_study  # The commands on models start without it.
+
         replaced = SIZE_NAMES if options.keys() & SIZE_NAMES else ()
         keywords = self.protocol.model_dump(exclude=set(replaced))
         # A copy of the study with other models may lack those that the file names.
@@ -113,14 +116,17 @@ class Study:
         return run_study(self.cohort, self.features, self.models, **keywords | options)
 
 
-def read_study(path: str | os.PathLike[str]) -> Study:
-    """Read and check a study file. Its relative paths start at its own folder."""
+def read_study(path: str | os.PathLike[str], *, with_models: bool = True) -> Study:
+    """Read and check a study file. Its relative paths start at its own folder.
+
+    Whoever needs only the data can do without the models, some of which take seconds to import.
+    """
     path = Path(path)
     with within(path):
         text, content = _parse(path)
         tables = _Tables(**content)
     problems = Problems()
-    protocol, features = None, []
+    protocol, features, models = None, [], {}
     with problems.gather(f"{path}, [evaluation]"):
         protocol = Protocol(**tables.evaluation)
     data, subjects, places = _read_data(tables, path, problems)
@@ -140,9 +146,8 @@ def read_study(path: str | os.PathLike[str]) -> Study:
         with problems.gather(f"{path}, [features]"):
             features.append(build_feature(table, stimuli))
     # Models take their flicker rates from the features, and would only repeat that fault.
-    if len(features) >= len(tables.features) or not any(
-        "frequencies" in table for table in tables.features
-    ):
+    states_rates = any("frequencies" in table for table in tables.features)
+    if with_models and (len(features) >= len(tables.features) or not states_rates):
         with problems.gather(path):
             task = "classification" if data is None else task_of(data)
             models = build_models(tables.models, features, task, tables.model_defaults, stimuli)

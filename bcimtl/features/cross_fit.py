@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import StratifiedKFold
 
 N_BLOCKS = 5
 
@@ -12,6 +11,8 @@ def held_out_blocks(labels: NDArray, trials: NDArray | None = None) -> list[NDAr
 
     `trials` (n_rows,) numbers each row's trial, in rising order, so that its windows stay together.
     """
+    from sklearn.model_selection import StratifiedKFold  # It is slow to import.
+
     numbers = np.arange(len(labels)) if trials is None else trials
     _, firsts, owners = np.unique(numbers, return_index=True, return_inverse=True)
     n_blocks = min(N_BLOCKS, np.unique(labels[firsts], return_counts=True)[1].min())

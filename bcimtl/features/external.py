@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
-from sklearn.preprocessing import StandardScaler
 
 from bcimtl.data.trials import Signals
 from bcimtl.errors import InputError
@@ -103,6 +102,8 @@ def _matched(features: NDArray, known: NDArray, wanted: NDArray) -> NDArray:
 
     Two fits may give the same components in another order, or with another sign.
     """
+    from sklearn.preprocessing import StandardScaler  # It is slow to import.
+
     ours, theirs = StandardScaler().fit(known), StandardScaler().fit(wanted)
     products = theirs.transform(wanted).T @ ours.transform(known)
     rows, columns = linear_sum_assignment(np.abs(products), maximize=True)

@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -174,6 +173,8 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
         sessions: ArrayLike | None = None,
     ) -> float:
         """Accuracy, from 0 to 1."""
+        from sklearn.metrics import accuracy_score  # It is slow to import.
+
         predicted = self.predict(X, subjects, sessions=sessions)
         return accuracy_score(y, predicted, sample_weight=sample_weight)
 
@@ -224,6 +225,8 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
         sessions: ArrayLike | None = None,
     ) -> float:
         """The coefficient of determination, R²."""
+        from sklearn.metrics import r2_score  # It is slow to import.
+
         predicted = self.predict(X, subjects, sessions=sessions)
         return r2_score(y, predicted, sample_weight=sample_weight)
 

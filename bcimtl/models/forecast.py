@@ -10,6 +10,7 @@ departs from d(n) by a normal error. The three unknowns lie on a grid. Each has 
 distributions over people, and the cohort's held-out trials weigh the members of these families.
 """
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -127,8 +128,16 @@ class Forecast:
         """The mean, and the ends of the central interval, for a long run after `size` trials."""
         means, sds = (each.ravel() for each in self._z(size))
         weights, grid = self.weights.ravel(), np.linspace(-1.5 * _TOP, 1.5 * _TOP, 601)
-        cumulative = ndtr((grid[:, None] - means) / sds) @ weights
-        low, high = ndtr(np.interp([(1 - level) / 2, (1 + level) / 2], cumulative, grid))
+
+        def cumulative(z: NDArray) -> NDArray:
+            return ndtr((z[..., None] - means) / sds) @ weights
+
+        def quantile(share: float) -> float:
+            after = bisect(grid, share, 1, len(grid) - 1, key=cumulative)
+            around = grid[after - 1 : after + 1]
+            return np.interp(share, cumulative(around), around)
+
+        low, high = ndtr([quantile((1 - level) / 2), quantile((1 + level) / 2)])
         return float(np.clip(weights @ ndtr(means / np.hypot(1, sds)), low, high)), low, high
 
     def _z(self, size: float) -> tuple[NDArray, NDArray]:

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from bcimtl.data.tables.spreadsheet import to_csv, to_workbook
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.report.figures import PLOTS, draw_all
 from bcimtl.report.folder import replace_together
 from bcimtl.report.page import render_report
-from bcimtl.report.spreadsheet import to_csv, to_workbook
 
 OUTPUTS = ("results.csv", "predictions.csv", "report.html")
 _TABLES = (

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.io import loadmat
 
 from bcimtl.data.cohort import Cohort, select_subjects
 from bcimtl.data.trials import Trials, trial_table
@@ -82,6 +81,8 @@ def _trials(own: dict[tuple[int, str], NDArray]) -> Trials:
 
 
 def _read_mat(path: Path) -> Iterator[tuple[str, NDArray]]:
+    from scipy.io import loadmat  # It is slow to import.
+
     try:
         for cell in loadmat(path)["data"].flat:
             *names, samples = cell.flat

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from mne import get_config
-from mne.datasets import eegbci
 
 from bcimtl.data.cohort import Cohort
 from bcimtl.data.io.formats.native import read_native
@@ -69,6 +68,8 @@ def physionet_folder(path: Path | None = None) -> Path:
 
 
 def _download(subject: int, run: int, path: Path | None) -> Path:
+    from mne.datasets import eegbci  # It is slow to import.
+
     try:
         (file,) = eegbci.load_data(subject, run, path=path, update_path=False, verbose="error")
     except (OSError, ValueError) as error:  # no connection, folder or matching checksum

@@ -32,7 +32,7 @@ def test_a_recording_at_128_hz_is_resampled(tmp_path, monkeypatch):
     raw.rename_channels(dict(zip(raw.ch_names, physionet.MOTOR_CHANNELS, strict=True)))
     raw.annotations.rename({"class 1": "T1", "class 2": "T2"})
     raw.save(tmp_path / "run_raw.fif")
-    monkeypatch.setattr(physionet.eegbci, "load_data", lambda *a, **k: [tmp_path / "run_raw.fif"])
+    monkeypatch.setattr("mne.datasets.eegbci.load_data", lambda *a, **k: [tmp_path / "run_raw.fif"])
     trials = load_physionet([88], runs=[4]).load(88)
     assert trials.data.shape == (4, 21, 481)
     assert trials.notes == ("Resampled from 128 to 160 Hz.",)
@@ -42,7 +42,7 @@ def test_a_failed_download_names_the_folder_setting(monkeypatch, tmp_path):
     def offline(*args, **kwargs):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(physionet.eegbci, "load_data", offline)
+    monkeypatch.setattr("mne.datasets.eegbci.load_data", offline)
     with pytest.raises(InputError, match=r"Subject 3: Run 4 .*MNE_DATASETS_EEGBCI_PATH.*no route"):
         load_physionet([3], path=tmp_path).load(3)
 

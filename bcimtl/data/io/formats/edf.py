@@ -32,7 +32,9 @@ def read_edf(path: Path) -> tuple[mne.io.BaseRaw, int]:
             warnings.filterwarnings("ignore", "Number of records from the header")
         if is_discontinuous:
             warnings.filterwarnings("ignore", "(Omitted|Limited) .* annotation")
-        raw = mne.io.read_raw(path, verbose="warning")
+        # `read_raw` would import the reader of every format.
+        read = mne.io.read_raw_bdf if path.suffix.lower() == ".bdf" else mne.io.read_raw_edf
+        raw = read(path, verbose="warning")
     check_dimensions(raw.info["nchan"], raw.n_times)
     with np.errstate(all="ignore"):
         raw.load_data(verbose="warning")

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pymatreader import read_mat
 
 from bcimtl.data.names import as_text
 
@@ -16,6 +15,8 @@ def time_locking_events(path: Path) -> tuple[list[str] | None, NDArray[np.float6
     MNE joins the names of all events within an epoch, and places the epochs end to end, which
     would hide that they overlapped.
     """
+    from pymatreader import read_mat  # It is slow to import.
+
     fields = read_mat(path)
     fields = fields.get("EEG", fields)
     n_trials, n_times, sfreq = int(fields["trials"]), int(fields["pnts"]), float(fields["srate"])

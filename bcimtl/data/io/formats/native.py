@@ -66,7 +66,9 @@ def _read(path: Path) -> mne.io.BaseRaw | StoredEpochs:
     if suffix == ".vhdr":
         return _loaded(brainvision.open_triplet(path))
     try:
-        raw = mne.io.read_raw(path, verbose="warning")
+        # `read_raw` imports the reader of every format.
+        read = mne.io.read_raw_fif if suffix == ".fif" else mne.io.read_raw
+        raw = read(path, verbose="warning")
     except (TypeError, ValueError) as error:
         # A file's name need not say that it holds epochs.
         if suffix == ".set" and "read_epochs_eeglab" in str(error):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pymatreader import read_mat
 
 from bcimtl.data.io.formats.options import FileOptions, NotARecording
 from bcimtl.data.io.formats.traces import kind_of
@@ -41,6 +40,8 @@ def read_variables(path: Path) -> dict[str, Any]:
     """A file's variables; structures are mappings, and cell arrays are lists."""
     suffix = path.suffix.lower()
     if suffix == ".mat":
+        from pymatreader import read_mat  # It is slow to import.
+
         return read_mat(path)
     try:
         if suffix == ".npz":
