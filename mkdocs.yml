@@ -31,6 +31,7 @@ nav:
       - exports.md
       - events.md
       - decoder.md
+      - effects.md
       - caps.md
       - pretrained.md
       - expected_accuracy.md

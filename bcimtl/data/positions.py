@@ -20,6 +20,7 @@ _NUMBERED_CAPS = (
 )
 _LEAST_SHARE = 0.7  # of a numbered cap's names that must be there to recognise it
 _HEAD_CENTRE = np.array([0, 0.01, 0.04])  # metres
+_HEAD_RADIUS = 0.095
 # MNE draws some caps on a sphere, with Cz on top. On its standard head, Cz lies further forward.
 _SPHERE_CENTRE = np.array([0, 0, 0.04015])
 _SPHERE_TO_HEAD = Rotation.from_euler("x", -10, degrees=True).as_matrix()
@@ -44,6 +45,13 @@ def directions(names: Sequence[str], own: Positions | None = None) -> NDArray:
     if len(radii := radii[np.isfinite(radii)]) > 1 and np.ptp(radii) < 1e-4:
         vectors = (points - _SPHERE_CENTRE) @ _SPHERE_TO_HEAD.T
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def montage_at(names: Sequence[str], vectors: NDArray) -> mne.channels.DigMontage | None:
+    """The channels that have `directions`, on the sphere that MNE's scalp maps draw as the head."""
+    points = dict(zip(names, _HEAD_RADIUS * vectors @ _SPHERE_TO_HEAD, strict=True))
+    placed = {name: point for name, point in points.items() if np.isfinite(point).all()}
+    return mne.channels.make_dig_montage(placed, coord_frame="head") if placed else None
 
 
 @cache

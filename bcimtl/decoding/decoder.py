@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from html import escape
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import mne
 import numpy as np
@@ -18,7 +18,7 @@ from bcimtl.decoding.continuous import scan
 from bcimtl.decoding.expectation import expected_accuracy
 from bcimtl.decoding.extraction import LabelledEpochs
 from bcimtl.decoding.inputs import Axes, EpochSets
-from bcimtl.decoding.interpretation import table
+from bcimtl.decoding.interpretation import cohort_effects, subject_maps, table
 from bcimtl.decoding.pipeline import DecodingPipeline
 from bcimtl.decoding.pretrained import pretrained_path
 from bcimtl.decoding.read_settings import ReadSettings
@@ -47,12 +47,15 @@ from bcimtl.paradigms.locked import LockedParadigm
 from bcimtl.storage import load, stored
 from bcimtl.threads import one_blas_thread
 
+if TYPE_CHECKING:
+    from bcimtl.effects import Effects
+
 
 @stored(
     "decoder/decoder",
     fitted="classes_ subjects_ ch_names_ span_ is_personal_ traits_ read_settings_ converged_ "
     "_array_axes _event_meanings _own_covariates _fitted",
-    optional="_progress",
+    optional="_progress subject_maps_",
 )
 class Decoder(MultitaskClassifier):
     """Learns a paradigm from a cohort, and then decodes a new person from a few of their trials.
@@ -96,6 +99,7 @@ class Decoder(MultitaskClassifier):
     ch_names_, span_ : the channels and the times (first and last, in s) that are used.
     is_personal_ : whether this is the result of `adapt`.
     traits_ : the tables of `subject_groups` and `covariates`, by those names.
+    subject_maps_ : for a cohort, each subject's class means, on which `effects` rests.
     read_settings_ : how the commands read recordings for this model.
     converged_ : bool
     """
@@ -216,6 +220,9 @@ class Decoder(MultitaskClassifier):
         alignment = self._fitted.extractor.alignment
         self.ch_names_, self.span_ = alignment.ch_names, alignment.span
         self.read_settings_ = ReadSettings()
+        self.subject_maps_ = subject_maps(
+            paradigm, alignment.cap, trials, owners, self.subjects_, self.classes_, self.traits_
+        )
         if X_target_labeled is not None or y_target_labeled is not None:
             self.__dict__.update(vars(self.adapt(X_target_labeled, y_target_labeled)))
         if X_target_unlabeled is not None:
@@ -333,6 +340,7 @@ class Decoder(MultitaskClassifier):
         shared.subjects_, shared._array_axes = np.empty(0, dtype=str), None
         shared.traits_ = {name: rows.iloc[:0].copy() for name, rows in self.traits_.items()}
         shared.read_settings_, shared._event_meanings = ReadSettings(), []
+        shared.subject_maps_ = None
         return shared._hold(self._fitted.without_members())
 
     def with_read_settings(self, settings: ReadSettings, subject: str | None = None) -> Self:
@@ -454,6 +462,37 @@ class Decoder(MultitaskClassifier):
             raise InputError("There are no trials.")
         return self._fitted.match_channels(axes[0])
 
+    def effects(self, **options: Any) -> pd.DataFrame:
+        """Where and when the cohort's classes differ, and for whom, with the subject as the unit.
+
+        A row has a `term` ("common", or a covariate's or group's name), a `class`, a `channel`, a
+        `frequency` (Hz) and a `time` (s), which are NaN where they do not apply. `value` is that
+        class less the mean of the classes, in µV or dB, with a 90% interval from `low` to `high`.
+        For a covariate it is the change per unit, and for a group its departure from the mean of
+        the groups. `clear` says whether it differs from zero, at 95% over the term's whole map.
+        The columns `unit`, `meaning` and `n_subjects` follow.
+
+        Other Parameters
+        ----------------
+        contrast : (class, class), or a mapping from classes to weights
+            The first class less the second, or that weighted sum, in place of each class.
+        reference : label
+            The group from which the others' differences are taken.
+        terms : list of names
+            The covariates and groupings to include; by default all.
+        interval : float
+            The share that the intervals cover, in place of 0.9.
+        skip_unusable : bool
+            Whether a constant or collinear covariate, or a grouping with a group of one, is left
+            out with a note in `effect_maps`. By default it raises an `InputError`.
+        """
+        return self.effect_maps(**options).to_frame()
+
+    def effect_maps(self, **options: Any) -> "Effects":
+        """As `effects`, but as arrays, with a list of findings and with export to MNE."""
+        check_is_fitted(self)
+        return cohort_effects(vars(self).get("subject_maps_"), len(self.subjects_), options)
+
     def patterns(self) -> pd.DataFrame:
         """Scalp patterns, in columns `subject`, `part`, `class`, `channel` and `value`.
 
@@ -531,6 +570,7 @@ class Decoder(MultitaskClassifier):
             person.subjects_ = self.subjects_[[member]]
             person._own_covariates = {n: rows.iloc[[member]] for n, rows in self.traits_.items()}
         person.traits_ = {name: rows.iloc[:0] for name, rows in self.traits_.items()}
+        person.subject_maps_ = None
         return person._hold(self._fitted.for_subject(member))
 
     def _hold(self, fitted: DecodingPipeline) -> Self:

@@ -1,15 +1,68 @@
-"""A Decoder's class effects at the scalp, over frequency and over time, as tidy tables."""
+"""What a Decoder shows of its classes: its model's patterns, and its cohort's effects.
 
-from typing import Any
+`bcimtl.effects` is imported only where it is used, since adapting and predicting do not need it.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bcimtl.decoding.adapter import ModelAdapter
+from bcimtl.decoding.extraction import LabelledEpochs
 from bcimtl.decoding.pipeline import DecodingPipeline
 from bcimtl.errors import InputError
-from bcimtl.paradigms.base import InterpretableFeatures
+from bcimtl.features.alignment.matching import Cap
+from bcimtl.paradigms.base import InterpretableFeatures, Paradigm
+
+if TYPE_CHECKING:
+    from bcimtl.effects import Effects, SubjectMaps
+
+
+def subject_maps(
+    paradigm: Paradigm,
+    cap: Cap,
+    trials: LabelledEpochs,
+    owners: NDArray,
+    subjects: NDArray,
+    classes: NDArray,
+    traits: Mapping[str, pd.DataFrame],
+) -> "SubjectMaps | None":
+    """Each subject's class means, unless there is one; `owners` is each trial's subject."""
+    from bcimtl.effects.gathering import gather_maps, widened_cap
+    from bcimtl.effects.measures import plan_measure
+    from bcimtl.effects.terms import read_traits
+
+    if len(subjects) < 2:
+        return None
+    epochs = trials.epochs
+    axes = [each for each, size in zip(epochs.axes, epochs.sizes, strict=True) if size]
+    measure = plan_measure(paradigm.effect_map, paradigm.band, paradigm.frequencies, axes)
+    rows = (np.flatnonzero(owners == owner) for owner in range(len(subjects)))
+    cohort = ((epochs.select(own), trials.codes[own]) for own in rows)
+    cap = widened_cap(cap, axes)
+    return gather_maps(cohort, subjects, classes, cap, measure, read_traits(traits))
+
+
+def cohort_effects(
+    maps: "SubjectMaps | None", n_subjects: int, options: Mapping[str, Any]
+) -> "Effects":
+    """The effects of a Decoder's maps, or an error that says why it has none."""
+    from bcimtl.effects import estimate_effects
+
+    if maps is not None:
+        return estimate_effects(maps, **options)
+    reasons = {
+        0: "is pretrained or made for sharing, and so holds nobody's maps",
+        1: "is one person's, for whom patterns() shows the signal",
+    }
+    reason = reasons.get(n_subjects, "was saved by a release that did not keep its subjects' maps")
+    raise InputError(
+        f"Effects compare the subjects of a cohort, but this Decoder {reason}. Fit a Decoder on "
+        "the epochs of several subjects, and ask that one."
+    )
 
 
 def table(fitted: DecodingPipeline, axis: str, subjects: NDArray, classes: NDArray) -> pd.DataFrame:

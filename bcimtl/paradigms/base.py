@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +48,8 @@ class Paradigm(ABC):
     """What the values of `Decoder.patterns` are, with their unit."""
     pattern_label: ClassVar[str | None] = None
     """The name of the one pattern, if all classes share it."""
+    effect_map: ClassVar[Literal["waveform", "spectrogram", "spectrum"]] = "spectrogram"
+    """What `Decoder.effects` measures of each trial."""
     stimulus_settings: ClassVar[tuple[str, ...]] = ()
     """The Decoder's settings that describe this paradigm's stimuli."""
 

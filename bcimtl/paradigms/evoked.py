@@ -157,6 +157,7 @@ class EvokedPotentials(Paradigm):
     name = "erp"
     baseline = "xdawn-pooling"
     default_band = (0.0, 12.0)
+    effect_map = "waveform"
     description = (
         "Its features were the waveforms, damped where a trial was unusually large, and aligned "
         "so that each session's channels covaried as the cohort's did."

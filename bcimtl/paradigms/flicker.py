@@ -207,6 +207,7 @@ class SteadyState(Paradigm):
     )
     pattern_meaning = "the response's power in excess of the background's, on a linear scale"
     pattern_label = "flicker"
+    effect_map = "spectrum"
     stimulus_settings = ("frequencies",)
 
     @classmethod

@@ -175,6 +175,7 @@ class LockedSteadyState(LockedParadigm):
     """SSVEP whose labels have known frequencies, and perhaps phases."""
 
     name = SteadyState.name
+    effect_map = "spectrum"
     stimulus_settings = ("frequencies", "phases", "frame_rate")
 
     unlocked: SteadyState | None = None  # for trials whose phases turn out to vary
@@ -207,6 +208,7 @@ class CodeModulated(LockedParadigm):
     """Code-modulated visual evoked potentials, with a binary code for each target."""
 
     name = "cvep"
+    effect_map = "waveform"
     stimulus_settings = ("codes", "frame_rate")
 
     @classmethod

@@ -20,6 +20,7 @@ from bcimtl.errors import InputError, listing
 _FAMILIES = {
     "decoder": "bcimtl.decoding",
     "discriminant": "bcimtl.models.discriminant",
+    "effects": "bcimtl.effects.maps",
     "features": "bcimtl.features",
     "forecast": "bcimtl.models.forecast",
     "mixture": "bcimtl.models.mixture",

@@ -1,0 +1,80 @@
+"""Gaussian windows of several sizes over a map's channels, frequencies and times."""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+
+_SCALP_WIDTHS = (0.0, 0.3, 0.7)  # standard deviations, in head radii
+_ORDER_WIDTHS = (0.0, 1.2, 4.0)  # in places, for channels whose sites are unknown
+_STEP_WIDTHS = (0.0, 1.5, 4.5, 13.5)  # in steps of frequency or time
+_SPECTROGRAM_WIDTHS = ((0.0, 0.0), (0.8, 1.5), (0.8, 6.0), (4.0, 1.5), (4.0, 6.0))
+
+
+class Windows(NamedTuple):
+    """Windows along one axis."""
+
+    weights: NDArray  # (n, n) a row for the window around each position
+    centres: NDArray[np.intp]  # positions about one width apart, which stand for all
+    width: float
+
+
+class Scale(NamedTuple):
+    """One size of window, which is a product over the three axes."""
+
+    channels: Windows
+    frequencies: Windows
+    times: Windows
+
+    @property
+    def size(self) -> float:
+        """About how many cells a window covers."""
+        return float(np.prod([axis.weights.sum(axis=1).mean() for axis in self]))
+
+    def smooth(self, maps: NDArray, everywhere: bool = False) -> NDArray:
+        """The windows' sums over maps (n_channels, n_frequencies, n_times, n), at their centres."""
+        for index, axis in enumerate(self):
+            if axis.width:
+                weights = axis.weights if everywhere else axis.weights[axis.centres]
+                before, after = maps.shape[:index], maps.shape[index + 1 :]
+                maps = weights @ maps.reshape(*before, maps.shape[index], -1)
+                maps = maps.reshape(*before, len(weights), *after)
+        return maps
+
+
+def plan_scales(directions: NDArray, n_frequencies: int, n_times: int) -> list[Scale]:
+    """The scales from single cells up, for electrodes in these `directions` (n_channels, 3)."""
+    is_placed = np.isfinite(directions).all(axis=1)
+    if 2 * is_placed.sum() > len(directions):
+        distances = np.nan_to_num(cdist(directions, directions), nan=np.inf)
+        np.fill_diagonal(distances, 0)
+        spatial = [_windows(distances, width) for width in _SCALP_WIDTHS]
+    else:
+        spatial = [_along(len(directions), width) for width in _ORDER_WIDTHS]
+    if n_frequencies > 1 and n_times > 1:
+        widths = list(_SPECTROGRAM_WIDTHS)
+    else:
+        widths = [(step, step) for step in _STEP_WIDTHS if step < max(n_frequencies, n_times)]
+    others = [(_along(n_frequencies, f), _along(n_times, t)) for f, t in widths]
+    spatial = [each for index, each in enumerate(spatial) if each.width or not index]
+    scales = [Scale(channels, *rest) for channels, rest in product(spatial, others)]
+    return sorted(scales, key=lambda scale: scale.size)
+
+
+def _along(n: int, width: float) -> Windows:
+    return _windows(np.abs(np.arange(n) - np.arange(n)[:, None]), width)
+
+
+def _windows(distances: NDArray, width: float) -> Windows:
+    n = len(distances)
+    weights = np.exp(-0.5 * (distances / width) ** 2) if width else np.eye(n)
+    weights[weights < 0.01] = 0
+    if np.count_nonzero(weights) == n:
+        return Windows(np.eye(n, dtype=np.float32), np.arange(n), 0)
+    centres, is_free = [], np.ones(n, bool)
+    while is_free.any():
+        centres.append(int(is_free.argmax()))
+        is_free &= distances[centres[-1]] > 0.8 * width
+    return Windows(weights.astype(np.float32), np.array(centres), width)
