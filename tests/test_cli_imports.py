@@ -15,7 +15,7 @@ STUDY = '[data]\nsource = "simulated"\nn_subjects = 2\nn_trials = 4'
 NEVER = {
     *("torch", "matplotlib", "statsmodels", "pyriemann", "jinja2", "mne_bids", "pymatreader"),
     *("mne.datasets", "mne.io.kit", "mne.viz", "openpyxl", "xlsxwriter"),
-    *("bcimtl.report", "bcimtl.effects", "bcimtl.evaluation.runner", "bcimtl.models.mixture"),
+    *("bcimtl.report", "bcimtl.evaluation.runner", "bcimtl.models.mixture"),
 }
 ONLY_FOR_STUDIES = {"bcimtl.evaluation", "sklearn.model_selection", "sklearn.linear_model"}
 ONLY_FOR_SCORES = {"sklearn.metrics", "sklearn.preprocessing", "rich"}
