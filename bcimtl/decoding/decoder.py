@@ -15,10 +15,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from bcimtl.decoding.adapter import second_stage
 from bcimtl.decoding.continuous import scan
-from bcimtl.decoding.expectation import expected_accuracy
+from bcimtl.decoding.expectation import expected_accuracy, share_reaching
 from bcimtl.decoding.extraction import LabelledEpochs
 from bcimtl.decoding.inputs import Axes, EpochSets
-from bcimtl.decoding.interpretation import cohort_effects, subject_maps, table
+from bcimtl.decoding.interpretation import cohort_maps, subject_maps, table
 from bcimtl.decoding.pipeline import DecodingPipeline
 from bcimtl.decoding.pretrained import pretrained_path
 from bcimtl.decoding.read_settings import ReadSettings
@@ -48,7 +48,7 @@ from bcimtl.storage import load, stored
 from bcimtl.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from bcimtl.effects import Effects
+    from bcimtl.effects import Effects, SubjectMaps
 
 
 @stored(
@@ -490,8 +490,39 @@ class Decoder(MultitaskClassifier):
 
     def effect_maps(self, **options: Any) -> "Effects":
         """As `effects`, but as arrays, with a list of findings and with export to MNE."""
-        check_is_fitted(self)
-        return cohort_effects(vars(self).get("subject_maps_"), len(self.subjects_), options)
+        from bcimtl.effects import estimate_effects  # Adapting and predicting start without it.
+
+        return estimate_effects(self._maps(), **options)
+
+    def responses(self) -> pd.DataFrame:
+        """How strongly and when each `subject` shows the response of the rest of the cohort.
+
+        `strength` is a root mean square in `attrs["unit"]`, and is `clear` if it is above zero at
+        95%. A clear ERP or c-VEP has a `delay` behind the cohort's, and an ERP also the `latency`
+        of its peak, in seconds. Their 90% intervals are in columns that end in `_low` and `_high`.
+        """
+        from bcimtl.individuals.responses import subject_responses
+
+        return subject_responses(self._maps(), has_peak=self.paradigm == "erp")
+
+    def response_effects(self, **options: Any) -> pd.DataFrame:
+        """How the `responses` depend on covariates and groups, with the subject as the unit.
+
+        A row has a `measure`, "strength" or "latency", and otherwise the columns of `effects`,
+        whose options `reference`, `terms` and `skip_unusable` also apply.
+        """
+        from bcimtl.individuals.responses import response_effects
+
+        return response_effects(self._maps(), **options)
+
+    def share_reaching(self, accuracy: ArrayLike | None = None) -> pd.DataFrame:
+        """The share of people like the cohort's whose balanced accuracy would reach each level.
+
+        The table is that of `bcimtl.share_reaching`. It rests on the subjects whom `fit` held out,
+        after `attrs["labelled_trials"]` of their own trials.
+        """
+        self._maps()  # Only a cohort's own Decoder knows its subjects.
+        return share_reaching(self._fitted, len(self.subjects_), accuracy)
 
     def patterns(self) -> pd.DataFrame:
         """Scalp patterns, in columns `subject`, `part`, `class`, `channel` and `value`.
@@ -597,6 +628,10 @@ class Decoder(MultitaskClassifier):
         if fitted is not None and self._fitted.extractor.alignment.takes_any_length:
             sfreq = sfreq or fitted.sfreq  # Here another length is no sign of another rate.
         return EpochSets.read(X, Axes(sfreq, self.ch_names, self.tmin), fitted)
+
+    def _maps(self) -> "SubjectMaps":
+        check_is_fitted(self)
+        return cohort_maps(vars(self).get("subject_maps_"), len(self.subjects_))
 
     def _table(self, axis: str) -> pd.DataFrame:
         check_is_fitted(self)

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bcimtl.checks import is_count
 from bcimtl.decoding.adapter import ModelAdapter
 from bcimtl.decoding.pipeline import DecodingPipeline
 from bcimtl.errors import InputError
 from bcimtl.models.forecast import Forecast, Measurement
+from bcimtl.models.prevalence import population_shares
 
 _N_FOLDS = 4
 _STEPS = (1, 2, 5, 10, 20, 50)  # further trials of the rarest class
@@ -59,6 +60,26 @@ def expected_accuracy(
     rows = [forecast.accuracy(n_labelled + n) for n in index]
     table = pd.DataFrame(rows, index, ["accuracy", "low", "high"])
     table.attrs = {"chance": 1 / len(frequencies), "labelled_trials": n_labelled}
+    return table
+
+
+def share_reaching(
+    fitted: DecodingPipeline, n_subjects: int, levels: ArrayLike | None
+) -> pd.DataFrame:
+    """The table of `Decoder.share_reaching`, for a cohort's pipeline."""
+    measured = []
+    for home, index in map(fitted.home_of, range(n_subjects)):
+        model = home.model.discriminant if isinstance(home.model, ModelAdapter) else home.model
+        if model is None or model.forecast_ is None or model.forecast_.held_out is None:
+            raise InputError(
+                "A Decoder whose features and model were both replaced holds no record of held-out "
+                "trials. Run a study, and give its result to bcimtl.share_reaching."
+            )
+        measured.append(model.forecast_.held_out[index])
+    sizes, _, n_trials, counted = np.transpose(measured)
+    known, chance = n_trials > 0, 1 / len(fitted.model.class_frequencies_)
+    table = population_shares(counted[known], n_trials[known], levels, chance)
+    table.attrs["labelled_trials"] = round(np.median(sizes[known]))
     return table
 
 

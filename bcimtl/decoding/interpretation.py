@@ -18,7 +18,7 @@ from bcimtl.features.alignment.matching import Cap
 from bcimtl.paradigms.base import InterpretableFeatures, Paradigm
 
 if TYPE_CHECKING:
-    from bcimtl.effects import Effects, SubjectMaps
+    from bcimtl.effects import SubjectMaps
 
 
 def subject_maps(
@@ -46,21 +46,17 @@ def subject_maps(
     return gather_maps(cohort, subjects, classes, cap, measure, read_traits(traits))
 
 
-def cohort_effects(
-    maps: "SubjectMaps | None", n_subjects: int, options: Mapping[str, Any]
-) -> "Effects":
-    """The effects of a Decoder's maps, or an error that says why it has none."""
-    from bcimtl.effects import estimate_effects
-
+def cohort_maps(maps: "SubjectMaps | None", n_subjects: int) -> "SubjectMaps":
+    """A Decoder's maps, or an error that says why it has none."""
     if maps is not None:
-        return estimate_effects(maps, **options)
+        return maps
     reasons = {
         0: "is pretrained or made for sharing, and so holds nobody's maps",
         1: "is one person's, for whom patterns() shows the signal",
     }
     reason = reasons.get(n_subjects, "was saved by a release that did not keep its subjects' maps")
     raise InputError(
-        f"Effects compare the subjects of a cohort, but this Decoder {reason}. Fit a Decoder on "
+        f"This compares the subjects of a cohort, but this Decoder {reason}. Fit a Decoder on "
         "the epochs of several subjects, and ask that one."
     )
 

@@ -14,6 +14,7 @@ from bcimtl.data.positions import directions
 from bcimtl.data.trials import Signals
 from bcimtl.effects.maps import SubjectMaps
 from bcimtl.effects.measures import Measure, Power, Waveform
+from bcimtl.effects.parts import Parts, class_parts
 from bcimtl.effects.terms import Trait
 from bcimtl.errors import listing
 from bcimtl.features.alignment import Alignment
@@ -67,11 +68,13 @@ def gather_maps(
     traits: Sequence[Trait] = (),
 ) -> SubjectMaps:
     """`cohort` yields each subject's epochs, and each trial's index into `classes` or else -1."""
-    summaries = []
+    summaries, by_class = [], []
     for parts, codes in cohort:
         batches = [batch for part in parts for batch in _measured(part, cap, measure)]
         trials = _Trials(*map(np.concatenate, zip(*batches, strict=True)))
-        summaries.append(_summarise(trials, codes, len(classes), isinstance(measure, Power)))
+        summary, own = _summarise(trials, codes, len(classes), measure)
+        summaries.append(summary)
+        by_class.append(own)
     means, offsets, counts, variances, offset_variances, amplitudes, sfreqs = map(
         np.array, zip(*summaries, strict=True)
     )
@@ -105,6 +108,7 @@ def gather_maps(
         counts=counts,
         variances=variances,
         sfreqs=sfreqs,
+        parts=Parts.of(by_class, gains, measure),
         traits=list(traits),
         notes=notes,
     )
@@ -154,8 +158,13 @@ def _measured(part: Signals, cap: Cap, measure: Measure) -> Iterable[_Trials]:
         )
 
 
-def _summarise(trials: _Trials, codes: NDArray, n_classes: int, is_power: bool) -> _Summary:
-    """Average each class over the trials in which a channel is neither flat nor wild."""
+def _summarise(
+    trials: _Trials, codes: NDArray, n_classes: int, measure: Measure
+) -> tuple[_Summary, NDArray]:
+    """Average each class over the trials in which a channel is neither flat nor wild.
+
+    Also returns the same means for parts of the trials.
+    """
     amplitudes = trials.amplitudes
     middles = amplitudes.shape[1] - (np.count_nonzero(amplitudes, axis=1) + 1) // 2
     typical = np.sort(amplitudes)[np.arange(len(codes)), middles.clip(max=amplitudes.shape[1] - 1)]
@@ -165,8 +174,9 @@ def _summarise(trials: _Trials, codes: NDArray, n_classes: int, is_power: bool) 
     gains = _thousands(typical, usual) / np.nan_to_num(usual, nan=1)
 
     maps, factors = trials.maps, (gains * trials.scales).astype(np.float32)[:, None, None, None]
-    maps = maps + 20 * np.log10(factors) if is_power else maps * factors
+    maps = maps + 20 * np.log10(factors) if isinstance(measure, Power) else maps * factors
     maps[~live] = 0
+    parts = class_parts(maps, live, codes, n_classes, measure)
     offsets = trials.offsets * gains[:, None] * live
     members = (codes == np.arange(n_classes)[:, None]).astype(np.float32)
     counts = members @ live
@@ -177,7 +187,7 @@ def _summarise(trials: _Trials, codes: NDArray, n_classes: int, is_power: bool) 
     maps -= means[codes]
     squares = np.einsum("ncft,ncft,nc->cf", maps, maps, live.astype(np.float32)) / maps.shape[3]
     offset_squares = np.sum((offsets - mean_offsets[codes]) ** 2 * live, axis=0)
-    return _Summary(
+    summary = _Summary(
         means,
         mean_offsets,
         counts.astype(np.int32),
@@ -186,6 +196,7 @@ def _summarise(trials: _Trials, codes: NDArray, n_classes: int, is_power: bool) 
         usual,
         trials.sfreqs.min(),
     )
+    return summary, parts
 
 
 def _common_unit(amplitudes: NDArray, subjects: NDArray) -> tuple[NDArray, str, list[str]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bcimtl.effects.parts import Parts
 from bcimtl.effects.terms import Trait
 from bcimtl.errors import InputError, listing
 from bcimtl.storage import stored
@@ -47,6 +48,7 @@ class SubjectMaps:
     sfreqs: NDArray  # (n_subjects,) each one's lowest sampling rate, in Hz
     traits: list[Trait]
     notes: list[str]  # sentences on what was changed or left out
+    parts: Parts | None = None  # for each subject's own intervals
 
     def contrasts(self, contrast: Contrast = None) -> Contrasts:
         """By default, each class less the mean of the classes.

@@ -33,6 +33,7 @@ class Waveform:
 
     times: tuple[float, ...]  # s
     sfreq: float  # Hz
+    h_freq: float = np.inf  # Hz, the top of the Decoder's band
     frequencies = (np.nan,)
 
     def __call__(self, x: NDArray, sfreq: float, tmin: float) -> NDArray:
@@ -97,7 +98,7 @@ def plan_measure(
     if kind == "waveform":
         rate = sfreq / max(1, int(sfreq / _SAMPLES_A_CYCLE / max(_WAVEFORM_TOP, band[1]) + 1e-6))
         n_times = int((last - start) * rate + 1e-6) + 1
-        return Waveform(tuple(start + np.arange(n_times) / rate), rate)
+        return Waveform(tuple(start + np.arange(n_times) / rate), rate, band[1])
 
     duration = last - start + 1 / sfreq
     if kind == "spectrum":

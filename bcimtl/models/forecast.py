@@ -36,6 +36,7 @@ class Measurement(NamedTuple):
     size: float  # the labelled trials of the calibration
     z: float
     n_trials: float  # as many trials of equal weight would be as precise
+    counted: float = np.nan  # the plain share that was right, whose noise is binomial
 
     @classmethod
     def of(cls, scores: NDArray, codes: NDArray, size: float) -> Self:
@@ -54,15 +55,17 @@ class Measurement(NamedTuple):
             return cls(size, 0.0, 0.0)
         spread, width = np.sqrt(np.cov(margins, aweights=weights)), 2 * n_trials ** (-1 / 3)
         z = ndtri(min(1, weights @ ndtr(margins / (width * spread)))) * np.hypot(1, width)
-        return cls(size, float(np.clip(z, -_TOP, _TOP)), float(n_trials))
+        counted = min(1, weights @ np.heaviside(margins, 0.5))
+        return cls(size, float(np.clip(z, -_TOP, _TOP)), float(n_trials), float(counted))
 
     def lengthened(self, ratio: float, n_classes: int) -> Self:
         """What trials that are `ratio` times as long would give, if their noise is independent."""
         chance = ndtri(1 / n_classes)
-        return self._replace(z=min(_TOP, chance + (self.z - chance) * np.sqrt(ratio)))
+        z, counted = chance + (np.array([self.z, ndtri(self.counted)]) - chance) * np.sqrt(ratio)
+        return self._replace(z=min(_TOP, z), counted=ndtr(counted))
 
 
-@stored("forecast/forecast")
+@stored("forecast/forecast", optional="held_out")
 @dataclass(frozen=True, eq=False)
 class Forecast:
     """Probabilities over the grid (a, s, h): for the model's own person, and for each member.
@@ -74,6 +77,7 @@ class Forecast:
     longest: float  # N
     weights: NDArray
     members: tuple[NDArray, ...] = ()
+    held_out: NDArray | None = None  # each member's `Measurement` at their largest size, or NaN
 
     @classmethod
     def vague(cls, n_classes: int, longest: float) -> Self:
@@ -112,12 +116,15 @@ class Forecast:
             return (weights / weights.sum()).astype(np.float32)
 
         members = tuple(map(expected, range(n_subjects)))
-        return replace(blank, weights=expected(-1), members=members)
+        held_out = np.full((n_subjects, len(Measurement._fields)), np.nan)
+        for index in likelihoods:
+            held_out[index] = max(measured[index], key=lambda each: each.size)
+        return replace(blank, weights=expected(-1), members=members, held_out=held_out)
 
     def of(self, member: int | None) -> Self:
         """The forecast for one member or for the own person, with nothing of anyone else."""
         weights = self.weights if member is None else self.members[member]
-        return replace(self, weights=weights, members=())
+        return replace(self, weights=weights, members=(), held_out=None)
 
     def after(self, measured: Sequence[Measurement]) -> Self:
         """Learn from the own person's held-out trials."""
@@ -156,7 +163,7 @@ class Forecast:
         """
         logs = np.zeros((len(_ABILITIES), len(_STARTS), len(_HALVES)))
         counts = [each.n_trials for each in measured]
-        for size, z, n_trials in measured:
+        for size, z, n_trials, _ in measured:
             if n_trials > 1.5:
                 means, sds = self._z(size)
                 variances, freedom = sds**2 + (1.2 + 0.7 * means**2) / n_trials, n_trials
