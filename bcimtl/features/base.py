@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import mne
@@ -23,6 +24,7 @@ AXES = ("sfreq", "ch_names", "tmin")
 Rows = dict[str, NDArray[np.intp]]
 """The rows of each subject."""
 
+_BATCH = 500_000  # samples; larger batches leave the processor's cache
 _Class = TypeVar("_Class", bound=type)
 
 
@@ -151,7 +153,8 @@ class EpochFeatures(TransformerMixin, BaseEstimator, Features):
     def transform(self, X: Any, subjects: ArrayLike | None = None) -> NDArray:
         """Features (n_trials, n_features) of subjects that `fit` has seen."""
         check_is_fitted(self, "axes_")
-        return self.transform_reduced(self.reduce(self._signals(X).like(self.axes_)), subjects)
+        reduced = self._reduce_in_batches(self._signals(X).like(self.axes_))
+        return self.transform_reduced(reduced, subjects)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """The name of each column, (n_features,)."""
@@ -251,10 +254,16 @@ class EpochFeatures(TransformerMixin, BaseEstimator, Features):
         if self.uses_labels and _is_list_of_mne(X) and np.asarray(y).shape == (len(signals.data),):
             labels = np.split(np.asarray(y), np.cumsum([len(each) for each in X])[:-1])
             check_meanings(m for pair in zip(X, labels, strict=True) for m in meanings_of(*pair))
-        reduced = self.reduce(signals)
+        reduced = self._reduce_in_batches(signals)
         self.fit_reduced(reduced, subjects, y)
         self.axes_ = signals.axes()
         return reduced
+
+    def _reduce_in_batches(self, signals: Signals) -> NDArray:
+        """`reduce` may copy its epochs several times, which for a whole cohort takes gigabytes."""
+        data, size = signals.data, max(1, _BATCH // max(1, signals.data[:1].size))
+        axes, batches = signals.axes(), np.split(data, range(size, len(data), size))
+        return np.concatenate([self.reduce(replace(axes, data=each)) for each in batches])
 
     def _needed_axes(self) -> tuple[str, ...]:
         return tuple(name for name in self.get_params() if name in AXES)

@@ -106,5 +106,8 @@ class FilterBankCorrelations(CanonicalCorrelations):
 
 def _row_basis(x: NDArray) -> NDArray:
     """Orthonormal rows that span centred x (..., n_rows, n_times); zero beyond its rank."""
-    _, lengths, rows = np.linalg.svd(without_mean(x), full_matrices=False)
-    return rows * (lengths > _RANK_TOLERANCE * lengths[..., :1])[..., None]
+    x = without_mean(x.astype(float, copy=False))
+    # With xᵀ = QR, the small R has the singular values of x, and the same mixtures of rows.
+    _, lengths, directions = np.linalg.svd(np.linalg.qr(x.mT, mode="r"), full_matrices=False)
+    lengths = np.where(lengths > _RANK_TOLERANCE * lengths[..., :1], lengths, np.inf)
+    return directions / lengths[..., None] @ x

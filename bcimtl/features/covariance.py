@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import butter, sosfiltfilt
 
+from bcimtl import linalg
 from bcimtl.checks import check_count
 from bcimtl.data.trials import Signals
 from bcimtl.errors import InputError
 from bcimtl.features.base import EpochFeatures, stored_features, without_mean
-from bcimtl.linalg import oas
 
 Bands = Sequence[tuple[float, float]]
 _FLOOR = 1e-10  # of the subject's mean channel power; matters only if a whole trial is flat
@@ -84,7 +84,7 @@ class FilterBank(EpochFeatures):
 def shrunk_covariances(epochs: NDArray) -> NDArray:
     """OAS covariances (n_trials, n_channels, n_channels) of finite epochs."""
     centred = epochs - epochs.mean(axis=2, keepdims=True, dtype=float)
-    return oas(centred @ centred.mT / epochs.shape[2], epochs.shape[2])
+    return linalg.oas(centred @ centred.mT / epochs.shape[2], epochs.shape[2])
 
 
 def band_covariances(signals: Signals, bands: Bands, order: int) -> NDArray:
@@ -137,10 +137,10 @@ def tangent_origin(covs: NDArray) -> tuple[float, NDArray]:
 
 def tangent_vectors(covs: NDArray, origin: tuple[float, NDArray]) -> NDArray:
     """Covariances (n_trials, n, n) as vectors (n_trials, n·(n + 1)/2) at a `tangent_origin`."""
-    from pyriemann.geometry.tangentspace import tangent_space
-
-    power, mean = origin
-    return tangent_space(unitless(covs, power), mean)
+    unit, mean = origin
+    whitener = linalg.power(mean, -0.5)
+    whitened = whitener @ unitless(covs, unit) @ whitener
+    return linalg.to_vectors(linalg.of_eigenvalues(whitened, np.log))
 
 
 def pair_names(names: list[str]) -> list[str]:

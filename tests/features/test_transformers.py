@@ -17,6 +17,8 @@ from bcimtl.features import (
     ARCoefficients,
     BandPower,
     BurgPower,
+    FilterBank,
+    FilterBankCorrelations,
     SlowPotentials,
     TangentSpace,
     split_windows,
@@ -166,3 +168,12 @@ def test_windows_know_their_trial(X):
     windows, trial = split_windows(X, 100, length=1, step=0.5)
     assert trial.tolist() == np.repeat(range(12), 3).tolist()
     assert np.array_equal(windows[7], X[2, :, 50:150])
+
+
+@pytest.mark.parametrize("kind", [FilterBank, FilterBankCorrelations])
+def test_batches_of_trials_do_not_change_the_features(kind, monkeypatch):
+    X = np.random.default_rng(0).standard_normal((7, 3, 200))
+    settings = {"frequencies": [9, 11]} if kind is FilterBankCorrelations else {}
+    whole = kind(sfreq=100, **settings).fit_transform(X)
+    monkeypatch.setattr("bcimtl.features.base._BATCH", 3 * X[0].size)
+    assert_allclose(kind(sfreq=100, **settings).fit(X).transform(X), whole, atol=1e-10)
