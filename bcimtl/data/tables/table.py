@@ -65,8 +65,10 @@ class Table:
     def text(self, column: str, required: bool = False) -> pd.Series:
         """A column as it was typed, with "" for an empty cell unless each is `required`."""
         cells = self.cells[column]
-        text = _each_as_text(cells).str.strip().str.rstrip("\0")
-        text = text if all(map(str.isascii, text)) else text.str.normalize("NFC")
+        text = _each_as_text(cells)
+        if not pd.api.types.is_numeric_dtype(cells):
+            text = text.str.strip().str.rstrip("\0")
+            text = text if all(map(str.isascii, text.tolist())) else text.str.normalize("NFC")
         if required:
             self.refuse(text == "", column, "is empty")
         return text

@@ -70,13 +70,13 @@ def _refuse_stray_cells(table: Table, column: str, named: list[str]) -> None:
 def marker_values(table: Table, column: str) -> NDArray[np.str_]:
     """A column's markers (n_rows,), with whole numbers in one spelling and "" for none."""
     text = table.text(column).where(~table.is_missing(column), "")
-    if table.holds_numbers(column) and any(_GROUPED.fullmatch(cell) for cell in set(text)):
+    if any(map(_GROUPED.fullmatch, set(text.tolist()))) and table.holds_numbers(column):
         with suppress(InputError):  # the markers are text after all
             numbers = [as_text(number) for number in table.numbers(column)]
             text = text.mask(text.str.fullmatch(_GROUPED.pattern), pd.Series(numbers, text.index))
-    keys = {cell: id_key(cell) for cell in set(text)}
+    keys = {cell: id_key(cell) for cell in set(text.tolist())}
     spelling = {cell: key if key.lstrip("-").isdecimal() else cell for cell, key in keys.items()}
-    return pd.Series(text.map(spelling)).to_numpy(str)
+    return np.array([spelling[cell] for cell in text.tolist()], dtype=str)
 
 
 def marker_events(columns: list[NDArray[np.str_]], sfreq: float) -> tuple[NDArray, list[str]]:
