@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 _INTERVAL = 0.95  # the upper end of a 90% interval
 _CLEAR = 0.975
@@ -24,8 +24,13 @@ class Interval(NamedTuple):
     high: float = np.nan
 
 
-def strength_and_delay(matches: NDArray, lags: NDArray) -> tuple[Interval, bool, Interval]:
-    """The strength, whether it is clearly above zero and, only if so, the delay in seconds."""
+def strength_and_delay(
+    matches: NDArray, lags: NDArray, scale_error: float = 0.0
+) -> tuple[Interval, bool, Interval]:
+    """The strength, whether it is clearly above zero and, only if so, the delay in seconds.
+
+    `scale_error` is the relative standard error of a factor on all the `matches`.
+    """
     n_parts = len(matches)
     fine, curves = lags, matches
     if len(lags) > 1:
@@ -33,8 +38,11 @@ def strength_and_delay(matches: NDArray, lags: NDArray) -> tuple[Interval, bool,
         fine = np.linspace(lags[0], lags[-1], 2 * round(lags[-1] / _STEP) + 1)
         curves = spline(fine)
     value, error = _held_out_peak(curves)
-    margin = stdtrit(n_parts - 1, _INTERVAL) * error
-    is_clear = bool(value > stdtrit(n_parts - 1, _CLEAR) * error)
+    quantiles = np.array([_INTERVAL, _CLEAR])
+    margin, strict = np.hypot(
+        stdtrit(n_parts - 1, quantiles) * error, ndtri(quantiles) * scale_error * value
+    )
+    is_clear = bool(value > strict)
     delay = _peak_place(curves, spline(fine, 1), fine) if is_clear and len(lags) > 1 else Interval()
     return Interval(value, value - margin, value + margin), is_clear, delay
 

@@ -44,10 +44,10 @@ def subject_responses(maps: SubjectMaps, has_peak: bool) -> pd.DataFrame:
     assert maps.parts is not None
     templates = Templates(maps.parts)
     lags, rows = templates.lags, []
-    for matches in templates.matches():
+    for matches in map(templates.matches, range(len(maps.subjects))):
         strength, is_clear, delay, offset = Interval(), False, Interval(), 0.0
         if matches is not None:
-            strength, is_clear, delay = strength_and_delay(matches.own, lags)
+            strength, is_clear, delay = strength_and_delay(matches.own, lags, matches.scale_error)
             if np.isfinite(delay.value):  # The others' mean is not quite as late as the cohort's.
                 fine = np.linspace(lags[0], lags[-1], 601)
                 offset = fine[CubicSpline(lags, matches.cohort)(fine).argmax()]

@@ -6,10 +6,9 @@ For a subject's part x, the others' mean T and the others' noise covariance C ov
 
 where T_τ is T delayed by τ, and its size is its root mean square. So someone who shows g times the
 others' response has g times their size. Noise in T would inflate both its size and the
-denominator, so its expected share is taken out of each.
+denominator, so its expected share is taken out of each, and what remains is a relative error.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,14 +31,15 @@ class Matches(NamedTuple):
 
     own: NDArray  # (n_parts, n_lags)
     cohort: NDArray  # (n_lags,)
+    scale_error: float  # the relative standard error that the others' noise gives all of these
 
 
 class Templates:
     """The subjects' means and noise, from which any one subject can be left out."""
 
     def __init__(self, parts: Parts) -> None:
-        # Rows are channels, and columns are contrasts, frequencies and times.
-        self._parts = [np.moveaxis(own, 2, 1).astype(float) for own in parts.values]
+        # Channels come before contrasts here, since each has its own weight.
+        self._parts = [np.moveaxis(own, 2, 1).astype(float, order="C") for own in parts.values]
         self._sfreq, self._shape = parts.sfreq, self._parts[0].shape[1:]
         n_subjects, n_channels = len(self._parts), self._shape[0]
         self._present = np.zeros((n_subjects, n_channels), dtype=bool)
@@ -58,7 +58,7 @@ class Templates:
         levels = np.einsum("scc->s", self._noises) / self._present.sum(axis=1).clip(min=1)
         usual = np.median(levels[levels > 0]) if levels.any() else 1
         self._weights = self._present / (1 + levels / usual)[:, None]
-        self._n_lags = 0
+        self._everyone, self._n_lags = self._mean(self._weights)[0], 0
         if self._sfreq:
             longest = min(_MAX_DELAY * self._sfreq, self._shape[-1] / 4)
             self._n_lags = round(_UPSAMPLING * longest)
@@ -76,7 +76,7 @@ class Templates:
         """
         assert self._sfreq is not None
         rng, shares = np.random.default_rng(0), _shares(self._weights)
-        means = np.repeat(self._mean(self._weights)[0][None], 1 + _N_RESAMPLES, axis=0)
+        means = np.repeat(self._everyone[None], 1 + _N_RESAMPLES, axis=0)
         for own, mean, share in zip(self._parts, self._means, shares, strict=True):
             if n_parts := len(own):
                 signs = rng.choice([-1, 1], (_N_RESAMPLES, n_parts)) / np.sqrt(n_parts**2 - n_parts)
@@ -87,35 +87,47 @@ class Templates:
         ]
         return float(peaks[0]), float(np.quantile(np.abs(peaks[1:] - peaks[0]), 0.9))
 
-    def matches(self) -> Iterator[Matches | None]:
-        """Each subject's; None for one who has no parts, or no channel that others have."""
-        everyone = self._mean(self._weights)[0]
-        for index, own in enumerate(self._parts):
-            weights = self._weights * (np.arange(len(self._parts)) != index)[:, None]
-            template, noise = self._mean(weights)
-            covered = weights.any(axis=0)
-            seen = covered & self._present[index]
-            if not template[seen].any():
-                yield None
-                continue
-            n_cells = covered.sum() * template[0].size * (1 + 1 / self._shape[1])
-            energy = np.sum(template**2)
-            size = np.sqrt(energy * _signal_share(energy, np.trace(noise)) / n_cells)
+    def matches(self, subject: int) -> Matches | None:
+        """None for a subject who has no parts, or no channel that others have."""
+        weights = self._weights * (np.arange(len(self._parts)) != subject)[:, None]
+        template, noise = self._mean(weights)
+        covered = weights.any(axis=0)
+        if not template[seen := covered & self._present[subject]].any():
+            return None
+        # The contrasts hold as much energy as the classes, which are one more.
+        n_cells = covered.sum() * template[0].size * (1 + 1 / self._shape[1])
+        plain_energy = _signal_energy(np.sum(template**2), np.trace(noise))
+        size = np.sqrt(plain_energy / n_cells)
 
-            noise = noise[np.ix_(seen, seen)]
-            # Channels that few subjects have are noisier in the mean, and rightly count for less.
-            target = (mean_diagonal(noise) or 1) * np.eye(len(noise))
-            precision = np.linalg.inv((1 - _SHRINKAGE) * noise + _SHRINKAGE * target)
-            plain = self._delayed(template[seen])
-            filters = self._delayed(np.tensordot(precision, template[seen], 1))
-            energies = np.vecdot(plain, filters)
-            energy = energies[self._n_lags]
-            share = _signal_share(energy, np.vdot(precision, noise))
-            # Dividing by each delay's norm keeps the peak where the shapes agree best.
-            filters *= (size / share / np.sqrt(energy * energies))[:, None]
-            yield Matches(
-                own[:, seen].reshape(len(own), -1) @ filters.T, filters @ everyone[seen].ravel()
-            )
+        noise = noise[np.ix_(seen, seen)]
+        target = (mean_diagonal(noise) or 1) * np.eye(len(noise))
+        precision = np.linalg.inv((1 - _SHRINKAGE) * noise + _SHRINKAGE * target)
+        weighted = np.tensordot(precision, template[seen], 1)
+        filters = self._delayed(weighted)
+        energies = np.vecdot(self._delayed(template[seen]), filters)
+        energy = _signal_energy(energies[self._n_lags], np.vdot(precision, noise))
+        # Dividing by each delay's norm keeps the peak where the shapes agree best.
+        filters *= (size / energy * np.sqrt(energies[self._n_lags] / energies))[:, None]
+
+        gradient = template / plain_energy  # of the logarithm of a match, for a change in T
+        gradient[seen] -= weighted / energy
+        own = self._parts[subject][:, seen]
+        return Matches(
+            own.reshape(len(own), -1) @ filters.T,
+            filters @ self._everyone[seen].ravel(),
+            self._error_along(gradient, weights),
+        )
+
+    def _error_along(self, direction: NDArray, weights: NDArray) -> float:
+        """The standard error of the weighted mean's product with a map."""
+        variance = 0.0
+        for own, share in zip(self._parts, _shares(weights), strict=True):
+            if share.any():
+                products = own.reshape(len(own), -1) @ np.ravel(
+                    share[:, None, None, None] * direction
+                )
+                variance += products.var(ddof=1) / len(own)
+        return np.sqrt(variance)
 
     def _mean(self, weights: NDArray) -> tuple[NDArray, NDArray]:
         """The weighted mean map, and its noise's products over channels."""
@@ -145,5 +157,5 @@ def _shares(weights: NDArray) -> NDArray:
     return weights / weights.sum(axis=0).clip(min=1e-300)
 
 
-def _signal_share(energy: float, noise: float) -> float:
-    return max(1 - noise / energy, _LEAST_SIGNAL)
+def _signal_energy(energy: float, noise: float) -> float:
+    return max(energy - noise, _LEAST_SIGNAL * energy)
