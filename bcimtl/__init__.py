@@ -17,6 +17,7 @@ _HOMES = {
     "MultitaskDiscriminant": "bcimtl.models.discriminant",
     "Epoching": "bcimtl.data",
     "FeatureTable": "bcimtl.data",
+    "GradedDecoder": "bcimtl.decoding",
     "inspect": "bcimtl.inspection",
     "plan_cohort": "bcimtl.evaluation.planning.growth",
     "read_study": "bcimtl.evaluation.study_file",

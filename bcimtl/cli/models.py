@@ -36,7 +36,15 @@ Events = Annotated[
     ),
 ]
 Label = Annotated[
-    str | None, typer.Option(metavar="CLASS", help="The one class of whole recordings.")
+    str | None, typer.Option(metavar="CLASS", help="The one class or number of whole recordings.")
+]
+Target = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="For a model of numbers, their column in the events table or metadata.",
+        show_default="as in fit",
+    ),
 ]
 Frequencies = Annotated[
     list[str] | None,
@@ -96,6 +104,7 @@ def adapt(
     runs: Runs = None,
     events: Events = None,
     label: Label = None,
+    target: Target = None,
     class_frequencies: Frequencies = None,
 ) -> None:
     """Calibrate a model file on one person's trials, and write their personal model file."""
@@ -104,7 +113,9 @@ def adapt(
         from bcimtl.commands.selection import TrialSelection
 
     with reporting_errors():
-        chosen = TrialSelection(data or [], subject, session, runs or [], events or [], label)
+        chosen = TrialSelection(
+            data or [], subject, session, runs or [], events or [], label, target
+        )
         lines = decoding.adapt(model, chosen, out, class_frequencies or [])
     typer.echo("\n".join(lines))
 
@@ -121,6 +132,7 @@ def predict(
     runs: Runs = None,
     events: Events = None,
     label: Label = None,
+    target: Target = None,
     seconds: Annotated[
         float | None,
         typer.Option(
@@ -128,13 +140,13 @@ def predict(
         ),
     ] = None,
 ) -> None:
-    """Write each trial's class probabilities to a CSV file."""
+    """Write each trial's class probabilities, or its predicted number, to a CSV file."""
     with lasting_imports():
         from bcimtl.commands import decoding
         from bcimtl.commands.selection import TrialSelection
 
     with reporting_errors():
-        chosen = TrialSelection(data, subject, session, runs or [], events or [], label)
+        chosen = TrialSelection(data, subject, session, runs or [], events or [], label, target)
         lines = decoding.predict(model, chosen, out, seconds)
     typer.echo("\n".join(lines))
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from sklearn.base import clone
 
+from bcimtl.commands import graded
 from bcimtl.commands.outputs import check_output, one_writer
 from bcimtl.commands.replay import ReplayOptions, describe_decisions
 from bcimtl.commands.selection import TrialSelection
@@ -20,7 +21,7 @@ from bcimtl.data.cohort import select_subjects
 from bcimtl.data.duplicates import Copies
 from bcimtl.data.names import find_id
 from bcimtl.data.tables.spreadsheet import to_csv
-from bcimtl.decoding import PARADIGMS, Decoder
+from bcimtl.decoding import PARADIGMS, Decoder, GradedDecoder
 from bcimtl.decoding.expectation import describe_accuracy
 from bcimtl.decoding.inputs import LazySequence
 from bcimtl.decoding.pretrained import PRETRAINED
@@ -33,6 +34,8 @@ from bcimtl.storage import is_model_file, load, replacing
 
 if TYPE_CHECKING:
     from bcimtl.evaluation.study_file import Study
+
+AnyDecoder = Decoder | GradedDecoder
 
 _MOST_COUNTED = 8  # classes
 _KEPT_BYTES = 128 << 20  # Subjects beyond this much are read again for each pass of a fit.
@@ -49,7 +52,12 @@ def fit(
     """Fit a Decoder on the subjects of a study file, and write it to a model file."""
     check_output(out, [path], is_model_file)
     study, cohort = _read_study(path)
-    decoder = _unfitted(study, paradigm, rates)
+    if cohort.task == "regression":
+        graded.refuse_for_numbers({"--frequency": rates, "--class-frequencies": class_frequencies})
+        decoder: AnyDecoder = graded.unfitted(study, paradigm)
+        decoder.check_settings()
+    else:
+        decoder = _unfitted(study, paradigm, rates)
     if class_frequencies:
         decoder.set_params(class_frequencies=_frequencies(class_frequencies)).check_settings()
     left_out = select_subjects(exclude, cohort.subjects)
@@ -114,6 +122,8 @@ def predict(
     """
     check_output(out, [path, *chosen.paths], _is_our_table)
     decoder, cohort = _load(path), _cohort_of(chosen)
+    if isinstance(decoder, GradedDecoder):
+        graded.refuse_for_numbers({"replay": replay, "--seconds": seconds is not None})
     subjects = chosen.subjects(cohort)
     if len(subjects) > 1 and decoder.is_personal_:
         raise InputError(
@@ -129,6 +139,8 @@ def predict(
     with replacing(out) as file:
         file.write(to_csv(table))
     lines = [*dict.fromkeys(lines), f"Wrote {len(table)} trials to {out}"]
+    if isinstance(decoder, GradedDecoder):
+        return lines + graded.scores(table)
     if replay is None:
         return lines + _scores(table, _columns(decoder))
     if "selection" in table:
@@ -180,8 +192,8 @@ def _frequencies(options: Sequence[str]) -> ClassFrequencies:
 
 
 def _adapted(
-    decoder: Decoder, path: Path, chosen: TrialSelection, frequencies: ClassFrequencies
-) -> tuple[Decoder, list[str]]:
+    decoder: AnyDecoder, path: Path, chosen: TrialSelection, frequencies: ClassFrequencies
+) -> tuple[AnyDecoder, list[str]]:
     cohort = _cohort_of(chosen)
     subject, *others = subjects = chosen.subjects(cohort)
     if others:
@@ -203,13 +215,17 @@ def _adapted(
 
     tables = [part.table for part in parts]
     traits = {} if cohort is None else _traits(cohort, [subject])
+    options = {"subject": known, "class_frequencies": frequencies}
+    if isinstance(decoder, GradedDecoder):  # It meets everyone as a newcomer.
+        graded.refuse_for_numbers({"--class-frequencies": frequencies})
+        options, known = {}, None
+        settings = replace(settings, target=chosen.target or settings.target)
     with within(path):
         person = decoder.adapt(
             parts,
             _as_classes(decoder, labels_of(tables)),
             sessions=_sessions(tables),
-            subject=known,
-            class_frequencies=frequencies,
+            **options,
             **{name: rows for name, rows in traits.items() if name in decoder.traits_},
         )
     named = {event: name for event, name in chosen.event_map.items() if name != NO_LABEL}
@@ -218,13 +234,14 @@ def _adapted(
     done = f"{'Added' if decoder.is_personal_ else f'Adapted to {who} with'} {_counts(tables)}."
     lines = [*_as_notes([note for part in parts for note in part.notes])]
     lines += [*_channel_lines(decoder, parts), done]
-    with suppress(InputError):  # A file of an earlier release may hold nothing to go by.
-        lines += describe_accuracy(person.expected_accuracy())
+    if isinstance(person, Decoder):
+        with suppress(InputError):  # A file of an earlier release may hold nothing to go by.
+            lines += describe_accuracy(person.expected_accuracy())
     return person.with_read_settings(settings, subject if known is None else None), lines
 
 
 def _predicted(
-    decoder: Decoder,
+    decoder: AnyDecoder,
     subject: str | None,
     parts: list[Trials],
     seconds: float | None,
@@ -242,7 +259,9 @@ def _predicted(
         lines.append(f"The model has learned from {listing(repeats)}, so it does too well there.")
     with within(subject and f"Subject {subject}"):
         sessions, added = _sessions(tables), pd.DataFrame()
-        if replay is None:
+        if isinstance(model, GradedDecoder):
+            mean, std = model.predict(parts, known, return_std=True, sessions=sessions)
+        elif replay is None:
             probabilities = model.predict_proba(_shortened(parts, seconds), known, sessions)
         else:
             person = model if known is None or model.is_personal_ else model.adapt(subject=known)
@@ -250,6 +269,8 @@ def _predicted(
     lines += _channel_lines(decoder, parts)
     table = pd.concat(map(describe_trials, parts), ignore_index=True).fillna({"session": ""})
     table.insert(0, "subject", subject or "")
+    if isinstance(decoder, GradedDecoder):
+        return table.rename(columns={"label": "target"}).assign(predicted=mean, sd=std), lines
     table["label"] = ["" if each is None else str(each) for each in classes]
     table["predicted"] = decoder.classes_[probabilities.argmax(axis=1)].astype(str)
     table[_columns(decoder)] = probabilities
@@ -286,11 +307,11 @@ def _cohort_of(chosen: TrialSelection) -> Cohort | None:
     return _read_study(chosen.paths[0], with_models=False)[1] if chosen.is_study else None
 
 
-def _load(path: Path) -> Decoder:
+def _load(path: Path) -> AnyDecoder:
     """A model file, or else the pretrained Decoder of that name."""
     is_name = not path.exists() and str(path).lower().replace("_", "-") in PRETRAINED
     model = Decoder.pretrained(str(path)) if is_name else load(path)
-    if not isinstance(model, Decoder):
+    if not isinstance(model, AnyDecoder):
         raise InputError(
             f"{path} holds a {type(model).__name__}, which takes features, not recordings."
         )
@@ -304,7 +325,7 @@ def _is_our_table(path: Path) -> bool:
     return False
 
 
-def _known(decoder: Decoder, subject: str | None) -> Any:
+def _known(decoder: AnyDecoder, subject: str | None) -> Any:
     """The model's id of this subject, if it has one. A personal model serves nobody else."""
     if subject is None:
         return None
@@ -318,8 +339,10 @@ def _known(decoder: Decoder, subject: str | None) -> Any:
     return known
 
 
-def _as_classes(decoder: Decoder, labels: list[str | None]) -> list[Any]:
+def _as_classes(decoder: AnyDecoder, labels: list[str | None]) -> list[Any]:
     """Labels are text on a command line, but a model from Python may know them as numbers."""
+    if isinstance(decoder, GradedDecoder):
+        return labels
     classes = {str(each): each for each in decoder.classes_.tolist()}
     found = {label: find_id(label, classes) for label in set(labels) if label is not None}
     if unknown := sorted(label for label, name in found.items() if name is None):
@@ -338,6 +361,8 @@ def _traits(cohort: Cohort, subjects: Sequence[str | None]) -> dict[str, Any]:
 
 
 def _counts(tables: Sequence[pd.DataFrame]) -> str:
+    if tables and pd.api.types.is_float_dtype(tables[0]["label"]):
+        return graded.counts(tables)
     counts = Counter(label for table in tables for label in table["label"])
     each = ", ".join(f"{label!r} × {count}" for label, count in sorted(counts.items()))
     if len(counts) > _MOST_COUNTED:
@@ -345,7 +370,7 @@ def _counts(tables: Sequence[pd.DataFrame]) -> str:
     return f"{counts.total()} trials ({each})" if counts else "no trials"
 
 
-def _channel_lines(decoder: Decoder, parts: Sequence[Signals]) -> list[str]:
+def _channel_lines(decoder: AnyDecoder, parts: Sequence[Signals]) -> list[str]:
     """A sentence for each different way in which these trials' channels serve the model."""
     return list(dict.fromkeys(str(decoder.match_channels(part.axes())) for part in parts))
 

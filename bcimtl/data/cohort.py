@@ -5,13 +5,14 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 import mne
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bcimtl.checks import check_choice
 from bcimtl.data.events import EventMap, choose_map
 from bcimtl.data.io.mne_epochs import trials_of
 from bcimtl.data.io.reading import files_behind, read_raw
@@ -20,6 +21,7 @@ from bcimtl.data.names import find_id, id_key, id_text
 from bcimtl.data.preprocessing.epoching import Epoching
 from bcimtl.data.preprocessing.label_copies import without_label_channels
 from bcimtl.data.preprocessing.loader import RecordingLoader, Treatment, treat
+from bcimtl.data.preprocessing.targets import as_targets, with_targets_only
 from bcimtl.data.recording import Recording
 from bcimtl.data.subject_table import SubjectTable
 from bcimtl.data.trials import (
@@ -33,6 +35,7 @@ from bcimtl.data.trials import (
 from bcimtl.errors import InputError, listing, suggest, within
 
 _RECORDING_FIELDS = ("session", "run", "task")
+Task = Literal["classification", "regression"]
 DATASET = "dataset"
 """The level of groups that says which of several joined data sets a subject is from."""
 
@@ -42,7 +45,7 @@ class Cohort:
 
     `loaders` maps each subject to a function that returns their `Trials`. `covariates` and
     `groups` (from the outermost level inwards) are tables indexed by subject, which a study passes
-    to its models. Subject ids and labels are kept as text.
+    to its models. Subject ids are kept as text, and so are labels, except `for_regression`.
     """
 
     def __init__(
@@ -85,14 +88,32 @@ class Cohort:
         shared = {k: v for k, v in first if all(getattr(each, k) == v for each in others)}
         return Epoching.model_construct(**shared)
 
+    @property
+    def task(self) -> Task:
+        """Whether the trials' labels are classes or numbers."""
+        return "regression" if self._treatments[self.subjects[0]].graded else "classification"
+
+    def for_regression(self, target: str | None = None) -> Self:
+        """A copy in which each trial's `label` is a number, or NaN if it has none.
+
+        The numbers are in the column `target` of the recordings' events or metadata. Without one,
+        they are the labels themselves, as events or file names give them.
+        """
+        return self._treated(lambda subject: {"graded": True, "target": target})
+
+    def with_targets_only(self) -> Self:
+        """A copy without the trials that have no number. Classes are never missing."""
+        is_graded = self.task == "regression"
+        return self._treated(lambda subject: {"labelled_only": True}) if is_graded else self
+
     def load(self, subject: str | int) -> Trials:
         """Read one subject's trials. Subjects may differ in layout until the cohort is `agreed`."""
         (subject,) = select_subjects([subject], self.subjects)
         load, treatment = self._loaders[subject], self._treatments[subject]
         with within(f"Subject {subject}"):
-            return (
-                load(treatment) if isinstance(load, RecordingLoader) else treat(load(), treatment)
-            )
+            is_uncut = isinstance(load, RecordingLoader)
+            trials = load(treatment) if is_uncut else treat(load(), treatment)  # type: ignore[call-arg]
+            return with_targets_only(trials) if treatment.labelled_only else trials
 
     def recipe(self, subject: str) -> tuple[object, list[Path]] | None:
         """The settings and files that decide a subject's trials; None if they are not on disk."""
@@ -161,6 +182,8 @@ class Cohort:
 
         A model could otherwise tell such classes apart by the amplifier that recorded them.
         """
+        if self.task == "regression":
+            return
         found: dict[str, set[str]] = {}
         for subject, own in labels.items() if self.datasets is not None else ():
             found.setdefault(self.datasets[subject], set()).update(own)  # type: ignore[index]
@@ -211,6 +234,8 @@ class Cohort:
             raise InputError("Give join each Cohort as an argument, as in Cohort.join(a, b).")
         if isinstance(names, str) or len(names) != len(cohorts):
             raise InputError(f"names must list a name or None for each of {len(cohorts)} cohorts.")
+        if len({each.task for each in cohorts}) > 1:
+            raise InputError("Some data sets have classes and others numbers. Give all one task.")
         titles = [id_text(name or f"data {i + 1}") for i, name in enumerate(names)]
         if len(set(map(id_key, titles))) < len(titles):
             raise InputError(f"Each data set needs a name of its own, not {listing(titles)}.")
@@ -255,6 +280,7 @@ class Cohort:
         stimuli: ArrayLike | None = None,
         ch_names: Sequence[str] | None = None,
         tmin: float = 0.0,
+        task: Task | None = None,
         covariates: pd.DataFrame | None = None,
         groups: pd.DataFrame | None = None,
     ) -> Self:
@@ -262,14 +288,25 @@ class Cohort:
 
         `y`, `subjects`, `runs`, `sessions`, and a speller's `selections` and `stimuli` hold one
         value a trial. An array does not tell where its epochs lay in time, so overlapping epochs
-        must share a run.
+        must share a run. With `task="regression"`, y holds numbers, and NaN where there is none.
+        That is the default if y has fractions that seldom repeat.
         """
         data = np.asarray(X)  # Each subject is converted when loaded, so nothing is copied here.
         check_epoch_shape(data)
         ids = text_per_trial(subjects, "subject", len(data))
+        is_graded = _are_amounts(y) if task is None else is_regression(task)
         table = trial_table(
-            len(data), y, runs=runs, sessions=sessions, selections=selections, stimuli=stimuli
+            len(data),
+            "" if is_graded else y,
+            runs=runs,
+            sessions=sessions,
+            selections=selections,
+            stimuli=stimuli,
         )
+        if is_graded:
+            if np.shape(y) != (len(data),):
+                raise InputError(f"There are {len(data)} trials, but y has shape {np.shape(y)}.")
+            table["label"] = as_targets(y, "y")
         table["recording"] = table["session"] + "/" + table["run"]
         names = channel_names(ch_names, data.shape[1])
 
@@ -280,7 +317,8 @@ class Cohort:
             return without_label_channels(trials)
 
         loaders = {subject: partial(load, subject) for subject in pd.unique(ids)}
-        return cls(loaders, covariates, groups=groups)
+        cohort = cls(loaders, covariates, groups=groups)
+        return cohort.for_regression() if is_graded else cohort
 
     @classmethod
     def from_epochs(
@@ -289,6 +327,7 @@ class Cohort:
         *,
         channels: Sequence[str] | None = None,
         filter_reach: float | None = None,
+        target: str | None = None,
         covariates: pd.DataFrame | None = None,
         groups: pd.DataFrame | None = None,
     ) -> Self:
@@ -297,16 +336,19 @@ class Cohort:
         Labels are the event names. Each item of a list is a run, unless the metadata has a `run`
         column; `session`, `selection` and `stimulus` columns are used too. `filter_reach` is how
         far (s) your filters look to each side; by default, as far as MNE's default FIR for the
-        passband in `info`.
+        passband in `info`. For regression, `target` names the metadata's column of numbers.
         """
 
         def load(runs: Any) -> Trials:
             numbered = enumerate(_as_runs(runs, mne.BaseEpochs), start=1)
-            parts = [trials_of(each, str(i), channels, filter_reach) for i, each in numbered]
+            parts = [
+                trials_of(each, str(i), channels, filter_reach, target) for i, each in numbered
+            ]
             return without_label_channels(join_trials(parts))
 
         loaders = {subject: partial(load, runs) for subject, runs in epochs.items()}
-        return cls(loaders, covariates, groups=groups)
+        cohort = cls(loaders, covariates, groups=groups)
+        return cohort if target is None else cohort.for_regression()
 
     @classmethod
     def from_raws(
@@ -337,6 +379,24 @@ class Cohort:
             for subject, runs in raws.items()
         }
         return cls(loaders, covariates, groups=groups)
+
+
+def is_regression(task: Any, target: str | None = None) -> bool:
+    """Whether the settings `task` and `target` ask for numbers, and not for classes."""
+    if task is not None:
+        check_choice("task", task, get_args(Task))
+    if target is not None and task == "classification":
+        raise InputError("target names a column of numbers. For classes, map their events instead.")
+    return task == "regression" or target is not None
+
+
+def _are_amounts(y: ArrayLike) -> bool:
+    """Flicker rates are fractions too, but classes come many times each."""
+    values = np.asarray(y)
+    if values.dtype.kind != "f":
+        return False
+    known = values[np.isfinite(values)]
+    return bool((known % 1).any() and 2 * len(np.unique(known)) > len(known))
 
 
 def select_subjects(wanted: Iterable[str | int] | None, available: Iterable[str]) -> list[str]:

@@ -3,20 +3,37 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import Annotated, Any
 
 import mne
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from bcimtl.data.names import as_text, folded, id_key
+from bcimtl.data.names import as_text, folded, id_key, id_text
+from bcimtl.data.tables import Table
 from bcimtl.errors import InputError, listing
 from bcimtl.settings import Classes, Names, Settings
 
+NAME_COLUMNS = (
+    *("trial_type", "label", "class", "condition", "event", "description", "type", "event_type"),
+    *("stim_type", "marker", "trigger", "code", "event_id", "value", "marker_value"),
+)
+"""The columns of an events table that may name its events."""
 _BRAINVISION = re.compile(
     r"^(?:Stimulus/S\s*|S\s+|S(?=\d{3}$))(?=\d+$)|^(?:Comment|Stimulus)/", re.I
 )
 _PAUSE = re.compile(
     r"(?:Comment/)?(?:edge\b|bad[_ ](?:acq_skip|boundary)|boundary$|new segment)", re.I
 )
+
+
+def as_event_map(events: Any) -> Any:
+    """Events that are listed, or named singly, as a mapping from each to itself."""
+    events = [events] if isinstance(events, str) else events
+    return {id_text(e): e for e in events} if isinstance(events, list | tuple) else events
+
+
+EventClasses = Annotated[Classes, BeforeValidator(as_event_map)]
+"""Events, each with the name of its class; or only listed, to keep their own names."""
 
 
 class EventMap(Settings):
@@ -47,6 +64,12 @@ def is_pause(event: str) -> bool:
 def is_bad(event: str) -> bool:
     """Whether an annotation marks samples that no trial may hold."""
     return event_key(event).startswith("bad")
+
+
+def check_names(table: Table) -> None:
+    """Refuse an events table with further columns, none of which is known to name its events."""
+    if set(table.columns) - {"onset", "duration", "sample"}:
+        table.need(*NAME_COLUMNS)
 
 
 def event_names(annotations: mne.Annotations, wanted: Iterable[str]) -> list[str]:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field
 
-from bcimtl.data.cohort import rows_for, select_subjects
+from bcimtl.data.cohort import Task, rows_for, select_subjects
 from bcimtl.data.names import folded, id_key
 from bcimtl.data.preprocessing.label_copies import copies_label, decides_label
 from bcimtl.data.subject_table import SUBJECT_COLUMNS
@@ -23,8 +23,6 @@ from bcimtl.data.tables.numerals import is_number
 from bcimtl.data.trials import SPELLER_COLUMNS, trial_table
 from bcimtl.errors import InputError, Problems, listing, within
 from bcimtl.settings import AnyCase, Names, Settings
-
-Task = Literal["classification", "regression"]
 
 _TARGET_COLUMNS = ("target", "label", "class", "y")
 # In a table that is sorted by class, a row's number gives its class away.

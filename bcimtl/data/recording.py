@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import mne
+import pandas as pd
 from numpy.typing import NDArray
+
+from bcimtl.data.tables import Table
+
+LINE = "line"
+"""The key, among an annotation's extras, of its row in the events table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +26,7 @@ class StoredEpochs:
     onsets: NDArray  # (n_trials,) the events' times in the original recording, NaN if unknown
     reach: float = 0.0  # seconds that the filters applied so far look to each side
     details: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for `trial_table`
+    metadata: pd.DataFrame | None = None  # a row for each epoch
 
 
 class Contents(NamedTuple):
@@ -28,6 +35,8 @@ class Contents(NamedTuple):
     signal: mne.io.BaseRaw | StoredEpochs
     notes: tuple[str, ...] = ()
     unit_factor: float = 1.0  # what implausible amplitudes were multiplied by
+    event_table: Table | None = None  # if the annotations came from one
+    event_file: str | None = None  # that table's name
 
 
 @dataclass(frozen=True)

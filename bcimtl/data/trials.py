@@ -127,9 +127,17 @@ class Trials(Signals):
             raise InputError("There are no trials.")
 
     def __repr__(self) -> str:
+        if self.is_graded:
+            low, high = self.table["label"].agg(["min", "max"])
+            return f"{super().__repr__()[:-1]}; targets from {low:.4g} to {high:.4g}>"
         counts = self.table["label"].value_counts().sort_index()
         classes = ", ".join(f"{label!r} × {count}" for label, count in counts.items())
         return f"{super().__repr__()[:-1]}; {classes}>"
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether the table's `label` holds numbers, with NaN where there is none, and not text."""
+        return pd.api.types.is_float_dtype(self.table["label"])
 
     @property
     def layout(self) -> SignalLayout:

@@ -16,9 +16,10 @@ from bcimtl.decoding.extraction import Extractor, LabelledEpochs, SessionState, 
 from bcimtl.decoding.inputs import Axes, EpochSets
 from bcimtl.errors import InputError, listing
 from bcimtl.features.base import AXES, EpochFeatures, Rows, Session, rows_by_subject
-from bcimtl.models.base import UNLABELLED, known_targets
+from bcimtl.models.base import UNLABELLED, known_targets, numeric_targets
 from bcimtl.models.subjects import SOLE_SUBJECT
 from bcimtl.paradigms import Paradigm, make_paradigm
+from bcimtl.paradigms.graded import for_graded_targets, high_or_low
 
 
 class ParadigmFeatures(EpochFeatures):
@@ -32,6 +33,8 @@ class ParadigmFeatures(EpochFeatures):
     ----------
     paradigm, frequencies, codes, frame_rate, band
         As for the `Decoder`. With codes, the features are the filtered samples.
+    graded : bool
+        Whether y holds numbers for a regressor, as for the `GradedDecoder`. Fractions imply it.
     sfreq, ch_names, tmin
         The rate (Hz), channels and first time (s) of epochs that come as arrays.
     """
@@ -47,6 +50,7 @@ class ParadigmFeatures(EpochFeatures):
         codes: Mapping[Any, Any] | None = None,
         frame_rate: float | None = None,
         band: tuple[float, float] | None = None,
+        graded: bool = False,
         sfreq: float | None = None,
         ch_names: Sequence[str] | None = None,
         tmin: float | None = None,
@@ -56,6 +60,7 @@ class ParadigmFeatures(EpochFeatures):
         self.codes = codes
         self.frame_rate = frame_rate
         self.band = band
+        self.graded = graded
         self.sfreq = sfreq
         self.ch_names = ch_names
         self.tmin = tmin
@@ -123,13 +128,20 @@ class ParadigmFeatures(EpochFeatures):
 
     def _references(self, reduced: NDArray, rows: Rows, y: ArrayLike | None) -> dict[str, Any]:
         paradigm, ids = self.check_settings(), np.array(list(rows))
-        self.classes_ = np.unique(known_targets(y, len(reduced))[0])
-        if len(self.classes_) < 2:
+        values = np.unique(known_targets(y, len(reduced))[0])
+        if len(values) < 2:
             raise InputError("A paradigm's features need trials of two classes or more.")
+        has_fractions = values.dtype.kind == "f" and (values % 1).any()
+        is_graded = self.graded or (has_fractions and not paradigm.stimulus_settings)
+        self.classes_ = values[:0] if is_graded else values
         owners = np.empty(len(reduced), dtype=np.intp)
         for index, own in enumerate(rows.values()):
             owners[own] = index
-        trials = self._trials(reduced, self._codes(y, len(reduced)))
+        codes = self._codes(y, len(reduced))
+        if is_graded:
+            paradigm = for_graded_targets(paradigm)
+            codes = high_or_low(numeric_targets(y, len(reduced)), owners)
+        trials = self._trials(reduced, codes)
         cap = group_by_cap(trials.epochs, owners, trials.codes, ids)[0].cap
         self.extractor_, states, self._learned = Extractor.fit(
             paradigm, None, cap, trials, ids, owners
@@ -156,7 +168,7 @@ class ParadigmFeatures(EpochFeatures):
 
     def _codes(self, y: ArrayLike | None, n_trials: int) -> NDArray[np.intp]:
         codes = np.full(n_trials, UNLABELLED)
-        if y is not None:
+        if y is not None and len(self.classes_):  # No reference is learned from numbers.
             labels, labelled = known_targets(y, n_trials)
             codes[labelled] = found = pd.Index(self.classes_).get_indexer(pd.Index(labels))
             if (found < 0).any():

@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 
 from bcimtl.data.channels import channel_key
-from bcimtl.data.events import event_names, match_events
+from bcimtl.data.events import as_event_map, event_names, match_events
 from bcimtl.data.io.formats.options import FileOptions
 from bcimtl.data.io.reading import read_recording
 from bcimtl.data.names import id_text
 from bcimtl.data.preprocessing.epoching import Epoching
-from bcimtl.data.preprocessing.loader import RecordingLoader
+from bcimtl.data.preprocessing.loader import RecordingLoader, Treatment
+from bcimtl.data.preprocessing.targets import event_columns, trial_events
 from bcimtl.data.recording import Contents, Recording, StoredEpochs
 from bcimtl.data.trials import Trials
 from bcimtl.decoding.learned import LearnedRecording, recordings_in, trial_digest
@@ -22,9 +23,10 @@ from bcimtl.storage import stored
 
 NO_LABEL = "(no label)"
 """The class of trials whose class is not known."""
+_NO_NUMBER = "n/a"
 
 
-@stored("decoder/read-settings")
+@stored("decoder/read-settings", optional="target")
 @dataclass(frozen=True)
 class ReadSettings:
     """The settings under which a model's own recordings were read, for reading further ones."""
@@ -35,6 +37,7 @@ class ReadSettings:
     seen: frozenset[str] = frozenset()  # digests of learned trials, at least each recording's first
     by_subject: tuple[str, ...] = ()  # settings that only a subject table can give
     learned: tuple[LearnedRecording, ...] = ()
+    target: str | None = None  # the column of the events or metadata that holds the numbers
 
     @classmethod
     def of_study(cls, content: Mapping[str, Any]) -> "ReadSettings":
@@ -49,20 +52,32 @@ class ReadSettings:
         names = FileOptions.model_fields
         options = _undisputed([{name: each.get(name) for name in names} for each in sources])
         # With event maps, a lone file does not tell what its events mean either.
-        maps = [] if tables.get("event_maps") else [each.get("events", {}) for each in sources]
+        maps = (
+            []
+            if tables.get("event_maps")
+            else [as_event_map(each.get("events", {})) for each in sources]
+        )
         events = _undisputed([{e: id_text(c) for e, c in each.items()} for each in maps])
         epochs = _lower_keys(tables.get("epochs", {}))
         described = [tables.get("subjects", {}), *(s.get("subject_table", {}) for s in sources)]
         roles = {role for table in described for role in _lower_keys(table)}
         by_subject = tuple(name for name in ("mirror", "delay") if name in roles)
-        return cls(events, epochs, options, by_subject=by_subject)
+        target = _undisputed([{"target": each.get("target")} for each in sources]).get("target")
+        target = None if target is None else id_text(target)
+        return cls(events, epochs, options, by_subject=by_subject, target=target)
 
     def read(
-        self, path: Path, span: tuple[float, float], events: Mapping[str, str], label: str | None
+        self,
+        path: Path,
+        span: tuple[float, float],
+        events: Mapping[str, str],
+        label: str | None,
+        graded: bool = False,
     ) -> Trials:
         """A file's trials: at its `events`, or back to back if it holds one class, `label`.
 
-        `span` is the times (s) that the model needs of a trial.
+        `span` is the times (s) that the model needs of a trial. For a `graded` model the labels are
+        numbers: those that are given, or else those of the `target` column, or else NaN.
         """
         with within(path):
             if self.by_subject:
@@ -71,7 +86,11 @@ class ReadSettings:
                     "recording to a study file, and give that with --subject."
                 )
             contents = read_recording(path, FileOptions(**self.options))
-            labels = self._labels(contents, events, label)
+            target = None
+            if graded:
+                labels, target = self._numbers(contents, events, label)
+            else:
+                labels = self._labels(contents, events, label)
         settings = dict(self.epoching)
         if isinstance(contents.signal, StoredEpochs):
             settings = {k: v for k, v in settings.items() if k not in ("length", "crop")}
@@ -89,7 +108,12 @@ class ReadSettings:
             present = set(map(channel_key, contents.signal.info["ch_names"]))
             settings["channels"] = [n for n in wanted if channel_key(n) in present] or None
         recording = Recording(lambda: contents, str(path), labels, run=path.name)
-        trials = RecordingLoader([recording], Epoching(**settings))()
+        trials = RecordingLoader([recording], Epoching(**settings))(
+            Treatment(graded=graded, target=target)
+        )
+        if self.target and not target and trials.table["label"].isna().all():
+            note = f"{path} has no column {self.target!r}, so its trials have no numbers."
+            trials = replace(trials, notes=(*trials.notes, note))
         is_cut = isinstance(labels, str) and not isinstance(contents.signal, StoredEpochs)
         return replace(trials, tmin=span[0]) if is_cut else trials
 
@@ -113,6 +137,27 @@ class ReadSettings:
             if (own and any(each.shares_trials(own, duration) for each in self.learned))
             or any(trial_digest(part.data[row]) in self.seen for row in rows)
         ]
+
+    def _numbers(
+        self, contents: Contents, events: Mapping[str, str], label: str | None
+    ) -> tuple[Mapping[str, str] | str, str | None]:
+        """The labels of a graded recording, and the column that replaces them if it is there."""
+        is_stated = label is not None or any(name != NO_LABEL for name in events.values())
+        columns = None if is_stated or not self.target else event_columns(contents)
+        target = self.target if columns and columns.find(self.target or "") else None
+        if target and not (events or self.events):
+            is_cut = isinstance(contents.signal, StoredEpochs)
+            return target if is_cut else trial_events(contents, target), target
+        if isinstance(contents.signal, StoredEpochs) and not (is_stated or events or self.events):
+            own = [] if self.target else contents.signal.events or []  # An array's y may be these.
+            return {each: each for each in own} or _NO_NUMBER, None
+        labels = self._labels(contents, events, label)
+        if isinstance(labels, str):
+            return _NO_NUMBER if labels == NO_LABEL else labels, target
+        are_names = self.target and not events
+        return {
+            e: _NO_NUMBER if are_names or n == NO_LABEL else n for e, n in labels.items()
+        }, target
 
     def _labels(
         self, contents: Contents, events: Mapping[str, str], label: str | None

@@ -297,7 +297,8 @@ def _notes(study: FittedStudy, guessed: pd.DataFrame) -> Iterator[str]:
     for name, rows in guessed[guessed[size] != 0].groupby("model", sort=False):
         yield (
             f"With {size} = {listing(rows[size].unique())}, model {name!r} only guesses for some "
-            "or all subjects, as it has too few trials of a class. It is not compared there."
+            f"or all subjects, as it has too few trials{' of a class' * bool(study.classes)}. "
+            "It is not compared there."
         )
     if any(map(_is_cross_fitted, study.features)) and 1 in (study.protocol.n_per_class or ()):
         yield "With one trial per class, spatial filters leave no trial for a model to learn from."

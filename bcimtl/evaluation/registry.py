@@ -7,13 +7,14 @@ from typing import Any
 
 from sklearn.base import clone, is_regressor
 
-from bcimtl.data.feature_table import Task
+from bcimtl.data.cohort import Task
 from bcimtl.data.stimuli import flicker_rates
-from bcimtl.decoding import PARADIGMS, Decoder, ParadigmFeatures
+from bcimtl.decoding import PARADIGMS, Decoder, GradedDecoder, ParadigmFeatures
 from bcimtl.errors import InputError, Problems, listing, suggest, within
 from bcimtl.evaluation.alone import Alone
-from bcimtl.evaluation.baselines import BASELINES, Baseline
-from bcimtl.features import CanonicalCorrelations, EpochFeatures
+from bcimtl.evaluation.baselines import BASELINES, REGRESSION_BASELINES, Baseline
+from bcimtl.evaluation.study_data import StudyData
+from bcimtl.features import CanonicalCorrelations, EpochFeatures, TangentSpace
 from bcimtl.features.base import AXES
 from bcimtl.models.base import MultitaskEstimator
 from bcimtl.settings import match_names
@@ -44,10 +45,13 @@ _CLASSIFIERS: dict[str, Any] = {
     "decoder": "bcimtl.decoding:Decoder",
     "discriminant": "bcimtl.models.discriminant:MultitaskDiscriminant",
 }
+_REGRESSORS: dict[str, Any] = {"decoder": "bcimtl.decoding:GradedDecoder"}
 NOT_IN_TABLES = ("random_state", *AXES)
 Stimuli = Mapping[str, Any]
 """The settings of a Decoder that knows a speller's stimuli, with its `paradigm`."""
 
+_SLOWEST_RHYTHM = 4.0  # Hz
+_IF_NUMBERS = ' If the labels are numbers, give the data task="regression".'
 _PARTS = ("sharing", "features", "model")  # These settings are read before a model is made.
 
 
@@ -82,9 +86,21 @@ def build_feature(table: Mapping[str, Any], stimuli: Stimuli | None = None) -> E
             make, settings, AXES, implied if issubclass(make, CanonicalCorrelations) else {}
         )
     implied = (implied if implied.get("paradigm") == home else {}) | {"paradigm": home}
-    feature = _construct(ParadigmFeatures, settings, (*AXES, "paradigm"), implied)
+    feature = _construct(ParadigmFeatures, settings, (*AXES, "paradigm", "graded"), implied)
     feature.check_settings()
     return feature
+
+
+def default_features(data: StudyData) -> list[EpochFeatures]:
+    """The features of a study that names none.
+
+    A number is harder to learn than a class, and gains much from rhythms in narrow bands.
+    """
+    if not (data.has_epochs and data.is_regression):
+        return [TangentSpace()] * data.has_epochs
+    low, high = (data.epoching.l_freq, data.epoching.h_freq) if data.epoching else (None, None)
+    band = (max(low, _SLOWEST_RHYTHM), high) if low and high and high > _SLOWEST_RHYTHM else None
+    return [ParadigmFeatures("mental-task", band=band, graded=True)]
 
 
 def build_models(
@@ -125,12 +141,15 @@ def build_models(
 def model_kinds(task: Task) -> dict[str, Any]:
     """What makes each kind of model: a function, or the dotted name of a class."""
     ending = "Regressor" if task == "regression" else "Classifier"
-    return {kind: home + ending for kind, home in MODEL_KINDS.items()} | _CLASSIFIERS | BASELINES
+    others = (
+        _REGRESSORS | REGRESSION_BASELINES if task == "regression" else _CLASSIFIERS | BASELINES
+    )
+    return {kind: home + ending for kind, home in MODEL_KINDS.items()} | others
 
 
 def kind_of(model: Any) -> str | None:
     """The `kind` of one of the package's own models; None for any other object."""
-    for kind, home in (MODEL_KINDS | _CLASSIFIERS).items():
+    for kind, home in [*(MODEL_KINDS | _CLASSIFIERS).items(), *_REGRESSORS.items()]:
         package, _, start = home.partition(":")
         for each in type(model).__mro__:
             if each.__module__.startswith(package) and each.__name__.startswith(start):
@@ -158,7 +177,8 @@ def _checked(model: Any, task: Task) -> Any:
         model = Baseline(model)
     model.check_settings()
     if is_regressor(model) != (task == "regression"):
-        raise InputError(f"Expected a model for {task}, not {model!r}.")
+        hint = _IF_NUMBERS * (task == "classification")
+        raise InputError(f"Expected a model for {task}, not {model!r}.{hint}")
     return model
 
 
@@ -168,6 +188,11 @@ def _maker(
     """What makes the table's kind of model, and the table's other settings."""
     kinds = model_kinds(task)
     default = name.lower() if name.lower() in kinds else str(defaults.get("kind", "overlay"))
+    stated = next((str(value) for key, value in table.items() if key.lower() == "kind"), name)
+    other: Task = "classification" if task == "regression" else "regression"
+    if stated.strip().lower() in model_kinds(other).keys() - kinds.keys():
+        hint = _IF_NUMBERS if task == "classification" else f" Choose from {listing(kinds)}."
+        raise InputError(f"Expected a model for {task}, but {stated!r} is for {other}.{hint}")
     make, settings = split_kind(table, "kind", kinds, default=default)
     return resolve_name(make) if isinstance(make, str) else make, settings
 
@@ -192,8 +217,10 @@ def _from_table(
         implied = {k: v for k, v in _listed_stimuli(stimuli).items() if k != "paradigm"} | implied
     if name.lower() in DEFAULT_MODELS:
         implied["sharing"] = name.lower()
+    if make is GradedDecoder:
+        settings |= _decoder_parts(settings, "regression")
     if make is Decoder:
-        settings |= _decoder_parts(settings)
+        settings |= _decoder_parts(settings, "classification")
         paradigm = next((v for key, v in settings.items() if key.lower() == "paradigm"), None)
         if "frequencies" not in getattr(PARADIGMS.get(str(paradigm)), "stimulus_settings", ()):
             implied.pop("frequencies", None)
@@ -239,7 +266,7 @@ def _implied_by(features: Sequence[EpochFeatures]) -> dict[str, Any]:
     return implied
 
 
-def _decoder_parts(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _decoder_parts(settings: Mapping[str, Any], task: Task) -> dict[str, Any]:
     """A Decoder's `features` and `model`, where they are tables or the names of kinds."""
     parts: dict[str, Any] = {}
     tables = {k: {"kind": v} if isinstance(v, str) else v for k, v in settings.items()}
@@ -249,11 +276,12 @@ def _decoder_parts(settings: Mapping[str, Any]) -> dict[str, Any]:
             if isinstance(parts["features"], ParadigmFeatures):
                 raise InputError("A Decoder has its paradigm's features already; leave this out.")
     if isinstance(table := tables.get("model"), Mapping):
-        kinds = model_kinds("classification")
-        kinds = {kind: kinds[kind] for kind in (*MODEL_KINDS, "discriminant")}
+        kinds = {k: v for k, v in model_kinds(task).items() if k in (*MODEL_KINDS, "discriminant")}
         with within("model"):
             home, own = split_kind(table, "kind", kinds)
             implied = _implied_by([parts["features"]]) if "features" in parts else {}
+            if task == "regression" and not implied:  # It gets the paradigm's features themselves.
+                implied = {"standardize": ParadigmFeatures.standardize}
             parts["model"] = _seedless(resolve_name(home), own, implied)
     return parts
 

@@ -9,10 +9,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
+from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from bcimtl.data import Cohort, FeatureTable
 from bcimtl.data.channels import KINDS
+from bcimtl.decoding import ParadigmFeatures
 from bcimtl.errors import InputError, listing
 from bcimtl.evaluation.alone import decoder_in
 from bcimtl.evaluation.assessment import FittedStudy, assess
@@ -42,14 +44,15 @@ from bcimtl.evaluation.execution.workers import (
     fit_on_cluster,
 )
 from bcimtl.evaluation.progress import Progress, default_progress
-from bcimtl.evaluation.registry import DEFAULT_MODELS, build_models, on_device
+from bcimtl.evaluation.registry import DEFAULT_MODELS, build_models, default_features, on_device
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.evaluation.scoring.predictions import prediction_table
 from bcimtl.evaluation.scoring.speller import Speller
 from bcimtl.evaluation.splitting.plan import SplitPlan, control_protocol, make_plan, settle_protocol
 from bcimtl.evaluation.splitting.protocol import Protocol
 from bcimtl.evaluation.study_data import StudyData
-from bcimtl.features import EpochFeatures, TangentSpace
+from bcimtl.features import EpochFeatures
+from bcimtl.paradigms.graded import check_graded
 
 
 def run_study(
@@ -68,7 +71,8 @@ def run_study(
 
     `cohort` holds recordings, or features: a `FeatureTable`, or a DataFrame with `subject` and
     `target` columns. For recordings, `features` is one transformer or several side by side
-    (default: `TangentSpace()`). `models` lists names, or maps names to settings or to estimators
+    (default: `TangentSpace()`, or for numbers the "mental-task" paradigm's).
+    `models` lists names, or maps names to settings or to estimators
     from bcimtl or scikit-learn. The other keywords are those of a study file's `[evaluation]`,
     such as `protocol`, `n_per_class`, `main_model`, `references` and `seed`.
 
@@ -130,7 +134,8 @@ def _fit(
 
     counts = reduced.trials["label"].value_counts().sort_index()
     if len(counts) < 2:
-        raise InputError(f"The trials have only one class, {listing(counts.index)}.")
+        kind = "value" if data.is_regression else "class"
+        raise InputError(f"The trials have only one {kind}, {listing(counts.index)}.")
     classes = None if data.is_regression else counts.index.tolist()
     protocol = settle_lengths(protocol, list(models.values()), reduced.axes)
     plan = make_plan(reduced.trials, data, protocol)
@@ -190,11 +195,23 @@ def _as_features(features: Any, data: StudyData) -> list[EpochFeatures]:
         if features:
             raise InputError("A feature table's columns are its features, so give no others.")
         return []
-    features = TangentSpace() if features is None else features
+    features = default_features(data) if features is None else features
     listed = list(features) if isinstance(features, list | tuple) else [features]
     if not listed or not all(isinstance(feature, EpochFeatures) for feature in listed):
         raise InputError(f"features must be transformers from bcimtl.features, not {features!r}.")
-    return listed
+    return [_for_numbers(each) for each in listed] if data.is_regression else listed
+
+
+def _for_numbers(feature: EpochFeatures) -> EpochFeatures:
+    if isinstance(feature, ParadigmFeatures):
+        check_graded(feature.paradigm)
+        return clone(feature).set_params(graded=True)
+    if feature.uses_labels:
+        raise InputError(
+            f"{type(feature).__name__} learns from classes, but these trials have numbers. Choose "
+            'other features, or the baseline "spoc".'
+        )
+    return feature
 
 
 def _inputs(name: str, model: Any, common: FeatureSet) -> FeatureSet:

@@ -5,22 +5,24 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from bcimtl import data
 from bcimtl.data import Cohort, Epoching, FeatureTable, tabular_sets
+from bcimtl.data.cohort import Task
 from bcimtl.data.datasets.osman import CUE_EPOCHING
 from bcimtl.data.datasets.physionet import MOTOR_EPOCHING, physionet_folder
+from bcimtl.data.events import EventClasses
 from bcimtl.data.feature_table import Columns
 from bcimtl.data.io import bids
 from bcimtl.data.io.formats.options import FileOptions
 from bcimtl.data.io.path_patterns import fixed_root
 from bcimtl.errors import InputError
 from bcimtl.evaluation.registry import split_kind
-from bcimtl.settings import Classes, Names, Settings
+from bcimtl.settings import AnyCase, Classes, Name, Names, Settings
 
 Place = tuple[Path, int]
 """A file, or a folder and how many levels deep its contents matter."""
@@ -37,8 +39,10 @@ class _Located(Settings):
 
 
 class _Labelled(_Located):
-    events: Classes | None = None
+    events: EventClasses | None = None
     labels: Classes | None = None
+    task: Annotated[Task | None, AnyCase] = None
+    target: Name | None = None
 
 
 class _Files(_Labelled, FileOptions):

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bcimtl.data import Cohort, Epoching, FeatureTable
-from bcimtl.data.feature_table import Task
+from bcimtl.data.cohort import Task
 from bcimtl.errors import InputError
 
 
@@ -34,8 +34,8 @@ class StudyData:
     def of(cls, data: Cohort | FeatureTable | pd.DataFrame) -> Self:
         """Describe the first argument of `run_study`."""
         if isinstance(data, Cohort):
-            traits = data.groups, data.covariates
-            return cls(data, data.subjects, *traits, data.epoching, datasets=data.datasets)
+            described = data.subjects, data.groups, data.covariates, data.epoching, data.task
+            return cls(data.with_targets_only(), *described, datasets=data.datasets)
         table = FeatureTable.from_frame(data) if isinstance(data, pd.DataFrame) else data
         if not isinstance(table, FeatureTable):
             raise InputError(
@@ -69,5 +69,5 @@ class StudyData:
 
 
 def task_of(data: Cohort | FeatureTable) -> Task:
-    """Recordings are classified, and a feature table says what it is for."""
+    """Whether these data have classes or numbers."""
     return StudyData.of(data).task

@@ -17,10 +17,16 @@ from bcimtl.data.stimuli import StimulusSettings
 from bcimtl.data.subject_table import Roles
 from bcimtl.decoding import Decoder
 from bcimtl.errors import InputError, Problems, listing, within
-from bcimtl.evaluation.registry import DEFAULT_MODELS, Stimuli, build_feature, build_models
+from bcimtl.evaluation.registry import (
+    DEFAULT_MODELS,
+    Stimuli,
+    build_feature,
+    build_models,
+    default_features,
+)
 from bcimtl.evaluation.sources import Place, build_data, locate
 from bcimtl.evaluation.splitting.protocol import SIZE_NAMES, Protocol
-from bcimtl.evaluation.study_data import task_of
+from bcimtl.evaluation.study_data import StudyData, task_of
 from bcimtl.features import EpochFeatures
 from bcimtl.settings import Name, Settings, match_names
 
@@ -140,9 +146,9 @@ def read_study(path: str | os.PathLike[str], *, with_models: bool = True) -> Stu
             if isinstance(data, FeatureTable):
                 raise InputError("A feature table has no events.")
             data = data.with_event_maps(tables.event_maps, subjects)
-    for table in tables.features or (
-        [] if isinstance(data, FeatureTable) else [{"kind": "tangent"}]
-    ):
+    if data is not None and not tables.features:
+        features = default_features(StudyData.of(data))
+    for table in tables.features:
         with problems.gather(f"{path}, [features]"):
             features.append(build_feature(table, stimuli))
     # Models take their flicker rates from the features, and would only repeat that fault.

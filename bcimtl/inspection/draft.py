@@ -13,6 +13,7 @@ from bcimtl.data import SubjectTable
 from bcimtl.data.io.path_patterns import fixed_root
 from bcimtl.data.names import find_id, natural
 from bcimtl.data.stimuli import StimulusSettings
+from bcimtl.data.tables.numerals import is_number
 from bcimtl.errors import InputError, listing
 from bcimtl.evaluation.baselines.speller_baselines import LIBRARIES, is_installed
 from bcimtl.inspection.locating import Files, Location, find_subject_table, locate
@@ -20,6 +21,7 @@ from bcimtl.inspection.suggestions import class_events, suggest_analysis, sugges
 from bcimtl.inspection.survey import FileSummary, Survey, survey_of
 from bcimtl.inspection.text import counted, headcount, omissions, overview, printable, problem_lines
 from bcimtl.paradigms import PARADIGMS
+from bcimtl.paradigms.graded import GRADED_PARADIGMS
 
 _MANY_CHANNELS = 16  # with fewer, an average reference removes much of the signal
 _MOST_CLASSES = 50
@@ -63,6 +65,10 @@ def draft_study(survey: Survey, home: Path) -> str:
     used = [e for e in survey.recordings if e.path.relative_to(survey.root).as_posix() in files]
     used = used or survey.recordings
     paradigm, stimuli = _stimuli(survey, root, home, list(events))
+    numbers = _numbers(used)
+    is_graded = bool(numbers) and not (has_events or paradigm or _file_labels(location)[1:])
+    if is_graded:
+        events, has_events = dict.fromkeys(next(iter(numbers.values())), 0), True
     suggestion = suggest_analysis(used, list(events) if has_events else [])
     if paradigm:
         suggestion = suggest_speller(used, list(events), paradigm)
@@ -76,8 +82,18 @@ def draft_study(survey: Survey, home: Path) -> str:
         *_comment(headcount(location)),
         *(line for each in omissions(location) for line in _comment(f"DECIDE: {each}")),
         *_path(location, root, home),
-        *_classes(events if has_events else {}, other_events, location, used, survey.targets),
     ]
+    if is_graded:
+        lines += _target(numbers)
+    else:
+        lines += _classes(
+            events if has_events else {}, other_events, location, used, survey.targets
+        )
+        lines += (
+            []
+            if paradigm
+            else _numbers_instead(numbers, [] if has_events else _file_labels(location))
+        )
     if any(each.sfreq is None for each in used):
         lines += [*_comment("DECIDE: the files do not tell their rate, in Hz."), "# sfreq = 250"]
     lines += _channel_names(used)
@@ -90,6 +106,9 @@ def draft_study(survey: Survey, home: Path) -> str:
         lines += ["\n[evaluation]", *_evaluation(files, survey, has_events)]
         lines += _speller_models(paradigm, len(location.subjects))
         return "\n".join(lines) + "\n"
+    if is_graded:
+        lines += ["\n[evaluation]", *_evaluation(files, survey, has_events, is_graded)]
+        return "\n".join([*lines, *_decoders(suggestion.paradigm, is_graded)]) + "\n"
     lines += ["\n[features]", *_comment("For stl, pooled and mtl; the others make their own.")]
     lines += [*_comment(suggestion.hint and f"DECIDE: {suggestion.hint}")]
     lines += _settings({"kind": suggestion.kind} | suggestion.features)
@@ -189,7 +208,7 @@ def _classes(
             yield from _settings({"tasks": tasks})
         return
     counts = Counter(fields.get("task" if is_bids else "label") for fields in files.values())
-    labels = sorted(filter(None, counts), key=natural)
+    labels = _file_labels(location)
     if len(labels) < 2:
         yield from _comment(
             "DECIDE: no two classes were found in the events or the file names. Map events here, "
@@ -200,6 +219,44 @@ def _classes(
     found = counted({label: counts[label] for label in labels})
     yield from _comment(f"DECIDE: name the classes in the file names. Files: {found}.")
     yield from _settings({"labels": {label: label for label in labels}})
+
+
+def _file_labels(location: Location) -> list[str]:
+    field = "task" if location.pattern is None else "label"
+    return sorted({each[field] for each in location.files.values() if each.get(field)}, key=natural)
+
+
+def _numbers(recordings: list[FileSummary]) -> dict[str, list[str]]:
+    """The columns of numbers, the commonest first, each with the events that have one."""
+    counts = Counter(column for each in recordings for column in each.numbers)
+    return {
+        column: sorted({name for each in recordings for name in each.numbers.get(column, ())})
+        for column, _ in counts.most_common()
+    }
+
+
+def _target(numbers: dict[str, list[str]]) -> Iterator[str]:
+    column, events = next(iter(numbers.items()))
+    yield from _comment(
+        f"DECIDE: the events have no two classes, but numbers to predict: {listing(numbers)}. "
+        "Choose the column, and keep the events that start a trial."
+    )
+    yield from _settings({"target": column, "events": events})
+
+
+def _numbers_instead(numbers: dict[str, list[str]], labels: list[str]) -> Iterator[str]:
+    """A setting to uncomment, if a number of each trial could take the place of its class."""
+    if numbers:
+        what, setting = f"Trials have numbers, {listing(numbers)}", {"target": next(iter(numbers))}
+    elif len(labels) > 2 and all(map(is_number, labels)):
+        what, setting = "These labels may be amounts", {"task": "regression"}
+    else:
+        return
+    yield from _comment(
+        f"{what}. To predict them in place of classes, use the next line, remove [features], and "
+        "make tangent-ridge the baseline."
+    )
+    yield f"# {_settings(setting)[0]}"
 
 
 def _subject_table(survey: Survey, root: Path, home: Path, subjects: list[str]) -> Iterator[str]:
@@ -257,7 +314,9 @@ def _cleaning(recordings: list[FileSummary], keeps_reference: bool) -> Iterator[
     yield '# missing_channels = "interpolate"  # also those that only half have'
 
 
-def _evaluation(files: Files, survey: Survey, has_events: bool) -> Iterator[str]:
+def _evaluation(
+    files: Files, survey: Survey, has_events: bool, is_graded: bool = False
+) -> Iterator[str]:
     stated = {each.path: each.runs for each in survey.recordings}
     runs: dict[str, set[object]] = {}
     for name, fields in files.items():
@@ -271,23 +330,31 @@ def _evaluation(files: Files, survey: Survey, has_events: bool) -> Iterator[str]
         who = "Each subject" if len(single) == len(runs) else f"Subject {listing(single)}"
         yield from _comment(f"{who} has one run, so blocks of each recording are held out.")
     yield from _settings({"split_by": "block" if single else "run"})
-    yield from _comment("Training trials of each class; add sizes for a learning curve.")
-    yield from _settings({"n_per_class": ["all"]})
+    unit, size = ("", "n_train") if is_graded else (" of each class", "n_per_class")
+    yield from _comment(f"Training trials{unit}; add sizes for a learning curve.")
+    yield from _settings({size: ["all"]})
 
 
-def _models(paradigm: str) -> Iterator[str]:
-    """The last lines of `[evaluation]`, and the models."""
-    baseline = PARADIGMS[paradigm].baseline
+def _decoders(paradigm: str, is_graded: bool = False) -> Iterator[str]:
+    """The last lines of `[evaluation]`, the Decoders, and their baseline."""
+    baseline = "tangent-ridge" if is_graded else PARADIGMS[paradigm].baseline
+    choices = GRADED_PARADIGMS if is_graded else tuple(PARADIGMS)
+    paradigm = paradigm if paradigm in choices else choices[0]
     yield from _comment("The report leads with these comparisons.")
     yield from _settings({"main_model": "decoder", "references": ["decoder-alone", baseline]})
     yield ""
     yield from _comment("The Decoder learns from the whole cohort, and `bcimtl fit` saves it.")
-    yield from _comment(f"DECIDE: the paradigm, here and below: {listing(PARADIGMS)}.")
+    yield from _comment(f"DECIDE: the paradigm, here and below: {listing(choices)}.")
     yield from ["[models.decoder]", *_settings({"paradigm": paradigm}), ""]
     yield from _comment("The same Decoder on each person's own trials alone.")
     yield "[models.decoder-alone]"
     yield from _settings({"kind": "decoder", "paradigm": paradigm, "sharing": "stl"})
     yield from ["", *_comment("The strongest baseline for this paradigm."), f"[models.{baseline}]"]
+
+
+def _models(paradigm: str) -> Iterator[str]:
+    """As `_decoders`, with the overlay networks."""
+    yield from _decoders(paradigm)
     yield ""
     yield from _comment(
         "The overlay network on each subject alone, on everyone as one, and shared."

@@ -1,6 +1,7 @@
 """What the recordings in a file or folder hold, and what is wrong with them."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,11 +17,13 @@ from bcimtl.data.channels import eeg_channels, tidy
 from bcimtl.data.duplicates import Copies, Fingerprint
 from bcimtl.data.events import is_bad, is_pause
 from bcimtl.data.io import bids
+from bcimtl.data.io.event_files import number_columns
 from bcimtl.data.io.formats.options import FileOptions, NotARecording, UnknownRate
 from bcimtl.data.io.reading import is_recording, read_recording
 from bcimtl.data.limits import MAX_FILES
 from bcimtl.data.names import natural
 from bcimtl.data.preprocessing import quality
+from bcimtl.data.preprocessing.targets import event_columns
 from bcimtl.data.recording import Contents, StoredEpochs, samples_of
 from bcimtl.data.stimuli import stimulus_labels
 from bcimtl.data.trials import DETAILS
@@ -31,6 +34,9 @@ _CLIPPED = 0.001  # the share of a channel's samples
 _FAR_OFF = 30  # times the typical channel's amplitude
 _NOT_RAW_IN_BIDS = ("derivatives", "sourcedata", "code", "stimuli", "phenotype")
 _OUTPUTS = ("predictions.csv", "results.csv", "tables")  # of a study among its data
+_COUNTER = re.compile(
+    r"(trial|run|block|session|subject)[-_ ]?(n|no|nr|num|number|id|index)?", re.I
+)
 _PROSE = ("readme", "license", "licence", "changes", "notes", "sha256sums")
 
 
@@ -51,6 +57,8 @@ class FileSummary:
     problems: list[str]
     runs: list[str] = field(default_factory=list)  # if the file itself divides its trials
     is_speller: bool = False  # whether its events are flashes of known stimuli
+    # The columns that could be a regression's target, each with the events that have a number.
+    numbers: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def event_counts(self) -> dict[str, int]:
@@ -167,6 +175,7 @@ def _summarise(path: Path, options: FileOptions) -> tuple[FileSummary, Fingerpri
         problems,
         _details(contents, "run"),
         bool(_details(contents, "stimulus")),
+        _numbers(contents),
     )
     return summary, Fingerprint.of(samples, info)
 
@@ -183,6 +192,23 @@ def _events(contents: Contents) -> pd.DataFrame:
         if not (is_pause(name) or is_bad(name) or name.startswith("[Total time]"))
     ]
     return pd.DataFrame(rows, columns=["name", "onset"])
+
+
+def _numbers(contents: Contents) -> dict[str, list[str]]:
+    signal, table = contents.signal, event_columns(contents)
+    if table is None or not (contents.event_table or isinstance(signal, StoredEpochs)):
+        return {}
+    if isinstance(signal, StoredEpochs):
+        names = np.array(signal.events)
+    else:
+        names = np.array(list(map(str, signal.annotations.description)))
+    found = {}
+    for column in number_columns(table):
+        known = ~table.is_missing(column).to_numpy()
+        # A count of trials, runs or sessions is no target, and nor is a constant.
+        if not _COUNTER.fullmatch(column) and table.text(column)[known].nunique() > 1:
+            found[column] = sorted(set(names[known].tolist()))
+    return found
 
 
 def _details(contents: Contents, name: str) -> list[str]:

@@ -35,9 +35,12 @@ def describe(survey: Survey) -> str:
         lines += [_name(each.path, survey), f"  {_dimensions(each)}"]
         lines += [f"  Channels: {'as above' if channels == previous else channels}"]
         lines += [f"  Events: {counted(each.event_counts) or 'none'}"]
+        lines += [f"  Numbers: {listing(each.numbers)}"] if each.numbers else []
         lines += [f"  Note: {note}" for note in each.notes]
         previous = channels
     lines += ["", *overview(survey)]
+    if columns := list(dict.fromkeys(name for each in survey.recordings for name in each.numbers)):
+        lines.append(f"To predict a trial's number, set target in [data] to {listing(columns)}.")
     lines += subject_lines(survey)
     if survey.other_files:
         lines.append(f"No recordings: {listing(_name(p, survey) for p in survey.other_files)}.")

@@ -28,6 +28,10 @@ from bcimtl.errors import InputError, listing
 
 UNLABELLED = -1
 """The class code of a trial without a label."""
+_FOR_NUMBERS = (
+    "To predict a number such as a rating, use bcimtl.GradedDecoder on epochs, or a regressor on "
+    "features. "
+)
 
 
 @dataclass(frozen=True)
@@ -182,7 +186,10 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
         try:
             check_classification_targets(y)
         except (TypeError, ValueError) as error:
-            raise InputError(f"y must hold classes, as text or whole numbers. {error}") from None
+            hint = _FOR_NUMBERS * (y.dtype.kind == "f")
+            raise InputError(
+                f"y must hold classes, as text or whole numbers. {hint}{error}"
+            ) from None
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError(f"y has only one class, {listing(self.classes_)}; it needs two.")
@@ -229,6 +236,18 @@ class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
 
         predicted = self.predict(X, subjects, sessions=sessions)
         return r2_score(y, predicted, sample_weight=sample_weight)
+
+
+def numeric_targets(y: ArrayLike | None, n_trials: int) -> NDArray[np.float64]:
+    """A number for each trial (n_trials,), with NaN where there is none."""
+    known, labelled = known_targets(y, n_trials)
+    targets = np.full(n_trials, np.nan)
+    targets[labelled] = pd.to_numeric(pd.Series(known), errors="coerce")
+    if (wrong := ~np.isfinite(targets[labelled])).any():
+        raise InputError(
+            f"A regressor needs numbers in y, or NaN for none, not {listing(known[wrong], 3)}."
+        )
+    return targets
 
 
 def known_targets(y: ArrayLike | None, n_trials: int) -> tuple[NDArray, NDArray[np.bool_]]:

@@ -8,6 +8,7 @@ import pandas as pd
 from bcimtl.evaluation.alone import Alone
 from bcimtl.evaluation.digests import digest
 from bcimtl.evaluation.result import StudyResult
+from bcimtl.evaluation.scoring.metrics import WITHIN
 from bcimtl.report.wording import (
     SIGNIFICANCE,
     counted,
@@ -27,13 +28,18 @@ def answer(study: StudyResult) -> list[str]:
 
 def _level(study: StudyResult) -> str:
     model, metric, sizes = study.main_model, study.metrics[0], study.protocol.sizes
-    scores = study.summary[study.summary["model"] == model][metric.name]
+    rows = study.summary[study.summary["model"] == model]
+    scores = rows[metric.name]
     reached = f"{metric.text(scores.iloc[-1])} with {size_phrase(study, sizes[-1])}"
     if len(sizes) > 1:
         first = metric.number(scores.iloc[0]) + "%" * (metric.scale == 100)
         reached += f" and {first} with {size_phrase(study, sizes[0])}"
     if study.class_counts:
         reached += f", where chance is {metric.number(study.chance)}{'%' * (metric.scale == 100)}"
+    elif not np.isnan(within := rows[WITHIN.name].iloc[-1]):
+        # The headline also credits knowing each subject's level, which takes no signal.
+        reached += f"; within subjects, it explains {WITHIN.number(within)}%"
+        reached += f" with {size_phrase(study, sizes[-1])}" * (len(sizes) > 1)
     n_tested = study.results["subject"].nunique()
     who = f"On average over {n_tested:,} subjects" if n_tested > 1 else "For the one subject"
     return f"{who}, “{model}” reaches {reached}.{_spelling(study)}"

@@ -7,12 +7,13 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from bcimtl import features as f
-from bcimtl.decoding import Decoder, ParadigmFeatures
+from bcimtl.decoding import Decoder, GradedDecoder, ParadigmFeatures
 from bcimtl.evaluation.alone import Alone
 from bcimtl.evaluation.baselines import Baseline
 from bcimtl.evaluation.digests import digest
 from bcimtl.evaluation.registry import kind_of
 from bcimtl.evaluation.result import StudyResult
+from bcimtl.paradigms.graded import for_graded_targets
 from bcimtl.paradigms.locked import LockedParadigm, LockedSteadyState
 from bcimtl.report.wording import counted, joined, named
 
@@ -79,7 +80,9 @@ def describe_models(study: StudyResult) -> Iterator[str]:
         yield f"The features of {named(users)} were {joined([*map(_features, study.features)])}."
     for feature in study.features:
         if isinstance(feature, ParadigmFeatures):
-            if (description := feature.check_settings().description).startswith("Its features"):
+            paradigm = feature.check_settings()
+            paradigm = for_graded_targets(paradigm) if feature.graded else paradigm
+            if (description := paradigm.description).startswith("Its features"):
                 yield description.replace("Its features", "Those", 1)
             if not study.protocol.across_subjects:
                 yield "Their cohort stage was learned from all the subjects' training trials."
@@ -94,6 +97,8 @@ def takes_study_features(model: Any) -> bool:
 def _introduce(name: str, model: Any) -> str:
     if isinstance(model, Decoder):
         return f"Model “{name}” was {_decoder(model)}"
+    if isinstance(model, GradedDecoder):
+        return f"Model “{name}” was {_graded_decoder(model)}"
     if not isinstance(model, Baseline):
         return f"Model “{name}” was {_classifier(model)}."
     if model.description and model.description.startswith("It "):
@@ -128,6 +133,20 @@ def _decoder(model: Decoder) -> str:
     if reads_labels and kind_of(model.model) not in (None, "discriminant"):
         classifier += f"; it was stacked (Wolpert, 1992) on {_DISCRIMINANT}"
     return f"{opening}. {features} Its classifier was {classifier}."
+
+
+def _graded_decoder(model: GradedDecoder) -> str:
+    paradigm = model.check_settings()
+    features = for_graded_targets(paradigm).description
+    if model.features is not None:
+        features = f"Its features were {_features(model.features)}."
+    regressor = _KINDS["random-coefficients"] if model.model is None else _classifier(model.model)
+    return (
+        "bcimtl's GradedDecoder for the “{}” paradigm, at {:g} to {:g} Hz. ".format(
+            paradigm.name, *paradigm.band
+        )
+        + f"{features} Its regressor was {regressor}."
+    )
 
 
 def _classifier(model: Any) -> str:

@@ -192,7 +192,8 @@ def _guards(study: StudyResult) -> Iterator[str]:
     if protocol.window:
         scored = "each window was scored"
         if protocol.score_by == "trial":
-            scored = "a trial was scored on the mean of its windows' probabilities"
+            outputs = "probabilities" if study.class_counts else "predictions"
+            scored = f"a trial was scored on the mean of its windows' {outputs}"
         yield f"Windows of {protocol.window:g} s stayed with their trial, and {scored}."
 
 

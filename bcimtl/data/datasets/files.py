@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bcimtl.data.cohort import Cohort, select_subjects
+from bcimtl.data.cohort import Cohort, Task, is_regression, select_subjects
+from bcimtl.data.events import as_event_map
 from bcimtl.data.io import bids
 from bcimtl.data.io.formats.options import FileOptions
 from bcimtl.data.io.path_patterns import FIELDS, Listed, fixed_root, match_pattern
@@ -27,8 +28,10 @@ def load_files(
     pattern: str | os.PathLike[str],
     epoching: Epoching,
     *,
-    events: Mapping[Any, str] | None = None,
-    labels: Mapping[Any, str] | None = None,
+    events: Mapping[Any, Any] | Sequence[Any] | None = None,
+    labels: Mapping[Any, Any] | None = None,
+    task: Task | None = None,
+    target: str | None = None,
     subjects: Sequence[str | int] | None = None,
     files: Listed | None = None,
     **options: Any,
@@ -39,6 +42,8 @@ def load_files(
     Classes come from events, which `events` maps to class names, or from `{label}`, which
     `labels` may select and rename. Files are taken in natural order (run 2 before run 10).
     `files` gives the fields of files that the pattern does not fit, or False to leave one out.
+    With `task="regression"` the labels are numbers. `target` names a column of the events table
+    or metadata that holds them instead; `events` then only lists those that start a trial.
     Other keywords are those of `FileOptions`.
     """
     pattern = Path(pattern).as_posix()
@@ -51,22 +56,25 @@ def load_files(
         raise InputError("labels renames the {label} of file names, but the pattern has none.")
     found, notes = match_pattern(pattern, files)
     root, reading = fixed_root(pattern), FileOptions(**options)
-    return _cohort(found, root, epoching, events, labels, subjects, reading, notes)
+    cohort = _cohort(found, root, epoching, events, labels, subjects, reading, notes)
+    return cohort.for_regression(target) if is_regression(task, target) else cohort
 
 
 def load_bids(
     root: str | os.PathLike[str],
     epoching: Epoching,
     *,
-    events: Mapping[Any, str] | None = None,
-    labels: Mapping[Any, str] | None = None,
+    events: Mapping[Any, Any] | Sequence[Any] | None = None,
+    labels: Mapping[Any, Any] | None = None,
+    task: Task | None = None,
+    target: str | None = None,
     subjects: Sequence[str | int] | None = None,
     tasks: Sequence[str] | None = None,
 ) -> Cohort:
     """The EEG of a BIDS folder, for the given `tasks` or all of them.
 
     `events` maps values of `trial_type` to class names. Instead, `labels` maps tasks to classes,
-    for recordings that hold one class each.
+    for recordings that hold one class each. `task` and `target` are as for `load_files`.
     """
     if events and labels:
         raise InputError("Set either events, or labels to take each task as a class.")
@@ -74,19 +82,21 @@ def load_bids(
     if labels:
         for fields in files.values():
             fields["label"] = fields.pop("task", "")
-    return _cohort(files, Path(root), epoching, events, labels, subjects, FileOptions(), notes)
+    cohort = _cohort(files, Path(root), epoching, events, labels, subjects, FileOptions(), notes)
+    return cohort.for_regression(target) if is_regression(task, target) else cohort
 
 
 def _cohort(
     files: Files,
     root: Path,
     epoching: Epoching,
-    events: Mapping[Any, str] | None,
-    labels: Mapping[Any, str] | None,
+    events: Any,
+    labels: Mapping[Any, Any] | None,
     subjects: Sequence[str | int] | None,
     options: FileOptions,
     notes: list[str],
 ) -> Cohort:
+    events = as_event_map(events)
     events = {id_text(event): id_text(name) for event, name in events.items()} if events else None
     labels = {id_text(label): id_text(name) for label, name in labels.items()} if labels else None
     everyone = {fields["subject"] for fields in files.values()}

@@ -3,18 +3,19 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mne
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bcimtl.data.events import is_bad, is_pause
+from bcimtl.data.events import NAME_COLUMNS, check_names, is_bad, is_pause
 from bcimtl.data.io.formats.building import LOST
 from bcimtl.data.io.formats.native import through_mne
 from bcimtl.data.limits import check_file
 from bcimtl.data.names import folded, id_key
+from bcimtl.data.recording import LINE
 from bcimtl.data.tables import NoRows, Table, read_table
 from bcimtl.data.trials import SPELLER_COLUMNS
 from bcimtl.errors import InputError, listing
@@ -30,10 +31,6 @@ _TIMES = (
     *("sample", "samples"),
     *("latency" + ending for ending in _ENDINGS),
 )
-_NAMES = (
-    *("trial_type", "label", "class", "condition", "event", "description", "type", "event_type"),
-    *("stim_type", "marker", "trigger", "code", "event_id", "value", "marker_value"),
-)
 _UNKNOWN = ("", "n/a")
 _OVERRUN = 1.1  # A log may go on a little longer than its recording.
 _LONGEST_DROPOUT = 10.0  # seconds; after a longer gap, the recording was paused on purpose
@@ -46,9 +43,10 @@ class Events(NamedTuple):
     onsets: NDArray  # seconds from the first sample
     durations: NDArray  # seconds
     names: list[str]
-    # A speller's ids, and the `trial_type` and `value` of a row that has both.
-    extras: list[dict[str, str]] | None = None
+    # Each row's line, a speller's ids, and the `trial_type` and `value` of a row that has both.
+    extras: list[dict[str, Any]] | None = None
     notes: tuple[str, ...] = ()
+    table: Table | None = None
 
 
 def is_event_file(path: Path) -> bool:
@@ -129,7 +127,8 @@ def _from_table(table: Table, raw: mne.io.BaseRaw) -> Events:
             for extra, cell in zip(extras, table.ids(table.need(column)), strict=True):
                 extra |= {} if cell.lower() in _UNKNOWN else {column: id_key(cell)}
     notes = (note,) if untimed.any() else ()
-    events = Events(onsets, durations, names, extras if any(extras) else None, notes)
+    extras = [extra | {LINE: line} for extra, line in zip(extras, table.cells.index, strict=True)]
+    events = Events(onsets, durations, names, extras, notes, table)
     return events if unit == "samples" else _across_gaps(events, raw)
 
 
@@ -166,14 +165,21 @@ def _across_gaps(events: Events, raw: mne.io.BaseRaw) -> Events:
     )
     extras = events.extras and [events.extras[row] for row in kept]
     names = [events.names[row] for row in kept]
-    return Events(onsets, stops - onsets, names, extras, (*events.notes, note))
+    return Events(onsets, stops - onsets, names, extras, (*events.notes, note), events.table)
 
 
-def _names(table: Table) -> tuple[list[str], list[dict[str, str]]]:
+def number_columns(table: Table) -> list[str]:
+    """The columns that hold numbers, other than the events' times, names and a speller's ids."""
+    durations = ("duration" + ending for ending in _ENDINGS)
+    own = set(map(table.find, (*_TIMES, *durations, *NAME_COLUMNS, *SPELLER_COLUMNS)))
+    return [name for name in table.columns if name not in own and table.holds_numbers(name)]
+
+
+def _names(table: Table) -> tuple[list[str], list[dict[str, Any]]]:
     """Each row's name and extras. As in mne-bids, a type with several values is `type/value`."""
-    columns = list(filter(None, map(table.find, _NAMES)))
-    if not columns and set(table.columns) - {"onset", "duration", "sample"}:
-        table.need(*_NAMES)
+    columns = list(filter(None, map(table.find, NAME_COLUMNS)))
+    if not columns and not number_columns(table):  # Graded trials need no names.
+        check_names(table)
     kinds = values = pd.Series("", table.cells.index)
     for column in columns:
         cells = table.ids(column)
@@ -184,7 +190,7 @@ def _names(table: Table) -> tuple[list[str], list[dict[str, str]]]:
             kinds = kinds.where(kinds != "", cells)
     n_values = values.where(values != "").groupby(kinds.map(folded)).transform("nunique")
     names: list[str] = []
-    extras: list[dict[str, str]] = []
+    extras: list[dict[str, Any]] = []
     for kind, value, count in zip(kinds, values, n_values, strict=True):
         kind = value if is_pause(value) else kind
         has_both = kind and value and kind != value and not is_pause(kind) and not is_bad(kind)

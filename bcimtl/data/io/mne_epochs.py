@@ -14,7 +14,8 @@ from bcimtl.data.channels import pick_channels, unused_artefact_channels
 from bcimtl.data.positions import montage_of
 from bcimtl.data.preprocessing.epoching import filter_reach
 from bcimtl.data.preprocessing.projectors import projected, projection_notes
-from bcimtl.data.recording import StoredEpochs
+from bcimtl.data.preprocessing.targets import column_targets
+from bcimtl.data.recording import Contents, StoredEpochs
 from bcimtl.data.trials import DETAILS, SPELLER_COLUMNS, Signals, Trials, trial_table
 from bcimtl.errors import InputError
 
@@ -35,9 +36,16 @@ def signals_of(epochs: mne.BaseEpochs, channels: Sequence[str] | None = None) ->
 
 
 def trials_of(
-    epochs: mne.BaseEpochs, name: str, channels: Sequence[str] | None, reach: float | None
+    epochs: mne.BaseEpochs,
+    name: str,
+    channels: Sequence[str] | None,
+    reach: float | None,
+    target: str | None = None,
 ) -> Trials:
-    """Trials labelled by event name; `name` is their recording and, by default, their run."""
+    """Trials labelled by event name, or by the numbers in the metadata's column `target`.
+
+    `name` is their recording and, by default, their run.
+    """
     if not epochs.preload:
         epochs = epochs.copy().drop_bad(verbose="error")
     signals, stored = signals_of(epochs, channels), as_stored(epochs)
@@ -51,6 +59,8 @@ def trials_of(
         stop=stored.onsets + epochs.tmax + reach,
         **details,
     )
+    if target is not None:
+        table["label"] = column_targets(Contents(stored), target, np.arange(len(table)))
     unused = unused_artefact_channels(epochs.info, epochs.ch_names, signals.ch_names)
     unused = {name: i for name, i in unused.items() if np.isfinite(stored.data[:, i]).all()}
     extra = None
@@ -76,7 +86,9 @@ def as_stored(epochs: mne.BaseEpochs) -> StoredEpochs:
     unwanted = () if all(name in metadata for name in SPELLER_COLUMNS) else SPELLER_COLUMNS
     columns = [name for name in DETAILS if name in metadata and name not in unwanted]
     details = {DETAILS[name]: metadata[name].tolist() for name in columns}
-    return StoredEpochs(data, epochs.info, epochs.tmin, events, onsets, reach, details)
+    return StoredEpochs(
+        data, epochs.info, epochs.tmin, events, onsets, reach, details, epochs.metadata
+    )
 
 
 def _is_projected(epochs: mne.BaseEpochs) -> bool:

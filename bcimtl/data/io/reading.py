@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import mne
 import numpy as np
@@ -59,10 +60,11 @@ def read_recording(path: Path, options: FileOptions | None = None) -> Contents:
     if table := bids.find_sidecar(path.absolute(), "channels"):
         bids.apply_channel_table(table, signal.info)
     if not isinstance(signal, StoredEpochs):
-        notes += _gather_events(signal, path)
+        contents = _gather_events(signal, path)
+        notes += contents.notes
     samples, sfreq = samples_of(signal), signal.info["sfreq"]
     if not (eeg := eeg_channels(signal.info)):
-        return Contents(signal, tuple(notes))
+        return contents._replace(notes=tuple(notes))
     factor = quality.unit_factor(quality.amplitude(samples, eeg, sfreq))
     if factor != 1:
         notes.append(f"Amplitudes were implausible for EEG, and were multiplied by {factor:g}.")
@@ -75,7 +77,7 @@ def read_recording(path: Path, options: FileOptions | None = None) -> Contents:
         if len(still) and np.diff(still).sum() < signal.duration:
             _annotate(signal, still[:, 0], still[:, 1] - still[:, 0], [PAUSE] * len(still))
             notes.append("Stretches in which every channel stands still were taken for pauses.")
-    return Contents(signal, tuple(notes), factor)
+    return contents._replace(signal=signal, notes=tuple(notes), unit_factor=factor)
 
 
 def read_raw(raw: mne.io.BaseRaw) -> Contents:
@@ -84,14 +86,13 @@ def read_raw(raw: mne.io.BaseRaw) -> Contents:
     ours = mne.io.RawArray(shared, raw.info, raw.first_samp, verbose="error")
     own = raw.annotations
     _annotate(ours, own.onset - raw.first_time, own.duration, list(own.description), own.extras)
-    _gather_events(ours, None)
-    return Contents(ours)
+    return _gather_events(ours, None)
 
 
-def _gather_events(raw: mne.io.BaseRaw, path: Path | None) -> list[str]:
+def _gather_events(raw: mne.io.BaseRaw, path: Path | None) -> Contents:
     """An events file replaces the recording's own events; else triggers join its annotations.
 
-    Returns notes on the events file.
+    Returns the recording, with the events file and notes on it.
     """
     suffix, sfreq = path.suffix.lower() if path else "", raw.info["sfreq"]
     _name_numeric_boundaries(raw, is_eeglab=suffix == ".set")
@@ -106,9 +107,10 @@ def _gather_events(raw: mne.io.BaseRaw, path: Path | None) -> list[str]:
         raw.annotations.delete([not (is_bad(name) or is_pause(name)) for name in own])
         _annotate(raw, events.onsets, events.durations, events.names, events.extras)
         _name_numeric_boundaries(raw, is_eeglab=suffix == ".set")
-        return [f"{beside.name}: {note}" for note in events.notes]
+        notes = tuple(f"{beside.name}: {note}" for note in events.notes)
+        return Contents(raw, notes, event_table=events.table, event_file=beside.name)
     _annotate(raw, triggers.samples / sfreq, np.zeros(len(triggers.names)), triggers.names)
-    return []
+    return Contents(raw)
 
 
 def _mark_lost_samples(raw: mne.io.BaseRaw) -> None:
@@ -137,7 +139,7 @@ def _annotate(
     onsets: NDArray,
     durations: NDArray,
     names: list[str],
-    extras: list[dict[str, str]] | None = None,
+    extras: list[dict[str, Any]] | None = None,
 ) -> None:
     """Add annotations whose onsets count from the first sample."""
     if names:

@@ -34,6 +34,7 @@ class Cut:
     labels: NDArray  # (n_trials,)
     onsets: NDArray  # (n_trials,) seconds, NaN if unknown
     reach: float
+    events: NDArray  # (n_trials,) the index of each one's annotation or stored epoch, or -1
     details: Mapping[str, NDArray] = field(default_factory=dict)  # keywords of `trial_table`
     dropped: Mapping[str, int] = field(default_factory=dict)
 
@@ -46,6 +47,7 @@ class Cut:
             data=self.data[~unwanted],
             labels=self.labels[~unwanted],
             onsets=self.onsets[~unwanted],
+            events=self.events[~unwanted],
             details={name: values[~unwanted] for name, values in self.details.items()},
             dropped=Counter(self.dropped) + Counter({cause: int(unwanted.sum())}),
         )
@@ -73,13 +75,14 @@ def cut_continuous(
     if isinstance(labels, str):
         first, last = 0, _samples_in_length(epoching, raw.duration, sfreq) - 1
         times = _back_to_back(stretches / recorded, last + 1, sfreq)
-        classes = np.full(len(times), labels)
+        classes, events = np.full(len(times), labels), np.full(len(times), -1)
         details, markers, window = {}, times, f"length = {epoching.length:g} s"
     else:
         if epoching.tmax is None:
             raise InputError("Labels come from events, so set tmin and tmax, and not length.")
         first, last = round(epoching.tmin * sfreq), round(epoching.tmax * sfreq)
         mapped, classes = _mapped_events(names, starts, labels, recorded)
+        events = np.flatnonzero(mapped)
         markers, details = starts[mapped], _trial_details(raw.annotations.extras, mapped)
         times, window = markers + delay, f"tmin = {epoching.tmin:g} s to tmax = {epoching.tmax:g} s"
 
@@ -105,7 +108,9 @@ def cut_continuous(
     onsets = stretches[stretch_of, 0] / recorded + origins / sfreq
     details = {name: values[kept] for name, values in details.items()}
     dropped = +Counter({"outside the recording or across a pause": int(np.sum(~kept))})
-    cut = Cut(data, first / sfreq, classes[kept], onsets, filtering.reach, details, dropped)
+    cut = Cut(
+        data, first / sfreq, classes[kept], onsets, filtering.reach, events[kept], details, dropped
+    )
     bad = spans[[is_bad(name) and not is_pause(name) for name in raw.annotations.description]]
     begin, end = onsets + first / sfreq, onsets + (last + 1) / sfreq
     n_met = np.searchsorted(np.sort(bad[:, 0]), end)
@@ -148,8 +153,8 @@ def trim_stored(
             f"{tmin + (data.shape[2] - 1) / sfreq:g} s."
         )
     details = {name: np.array(values, dtype=object) for name, values in stored.details.items()}
-    data = data[..., first : last + 1]
-    cut = Cut(data, tmin + first / sfreq, classes, stored.onsets + delay, reach, details)
+    data, events = data[..., first : last + 1], np.arange(len(data))
+    cut = Cut(data, tmin + first / sfreq, classes, stored.onsets + delay, reach, events, details)
     return cut.without(classes == "", "of other events")
 
 

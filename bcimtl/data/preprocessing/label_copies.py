@@ -59,9 +59,11 @@ def decides_label(codes: NDArray, trials: pd.DataFrame) -> bool:
 
 def without_label_channels(trials: Trials) -> Trials:
     """The trials without channels, such as a trigger line, that are alike throughout a class."""
-    data = trials.data
-    copies = copies_label(data.max(axis=2), trials.table)
-    copies |= copies_label(data.min(axis=2), trials.table)
+    data, known = trials.data, trials.table["label"].notna().to_numpy()
+    if not known.any():
+        return trials
+    copies = copies_label(data.max(axis=2)[known], trials.table[known], trials.is_graded)
+    copies |= copies_label(data.min(axis=2)[known], trials.table[known], trials.is_graded)
     if copies.all() or not copies.any():
         return trials
     names = np.array(trials.ch_names)

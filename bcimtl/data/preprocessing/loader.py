@@ -13,6 +13,7 @@ from bcimtl.data.duplicates import Fingerprint
 from bcimtl.data.events import (
     EventMap,
     OtherEvents,
+    check_names,
     choose_map,
     event_names,
     match_events,
@@ -21,13 +22,14 @@ from bcimtl.data.events import (
 from bcimtl.data.layout import SignalLayout, common_layout
 from bcimtl.data.positions import Positions, montage_of
 from bcimtl.data.preprocessing.channel_map import ChannelMap, with_channels
-from bcimtl.data.preprocessing.cutting import Cut, cut_continuous, trim_stored
+from bcimtl.data.preprocessing.cutting import Cut, Labels, cut_continuous, trim_stored
 from bcimtl.data.preprocessing.epoching import Epoching
 from bcimtl.data.preprocessing.filtering import Filtering
 from bcimtl.data.preprocessing.projectors import projected, projection_notes
-from bcimtl.data.recording import Recording, StoredEpochs, samples_of
+from bcimtl.data.preprocessing.targets import column_targets, label_targets, trial_events
+from bcimtl.data.recording import Contents, Recording, StoredEpochs, samples_of
 from bcimtl.data.trials import Signals, Trials, join_trials, trial_table
-from bcimtl.errors import InputError, Problems, listing, suggest
+from bcimtl.errors import InputError, Problems, listing, suggest, within
 
 # Amplitudes that differ by more are in different units; docs/recordings.md lists the other tests.
 _DECADES_OF_A_UNIT = 2.5
@@ -43,6 +45,9 @@ class Treatment:
     event_maps: Sequence[EventMap] = ()  # with conditions on recordings only
     mapped_only: bool = False  # whether to leave out recordings that have no classes
     artefacts: bool = False  # whether to cut the unused eye and muscle channels too
+    graded: bool = False  # whether the labels are numbers
+    target: str | None = None  # the column of the events or metadata that holds those
+    labelled_only: bool = False  # whether to leave out the trials that have no number
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,11 @@ def treat(trials: Trials, treatment: Treatment) -> Trials:
         notes.append("Left and right channels were swapped.")
     if treatment.event_maps:
         trials = replace(trials, table=trials.table.assign(label=_renamed(trials, treatment)))
+    if treatment.target:
+        raise InputError("These trials are cut already, and have no columns for target to name.")
+    if treatment.graded:
+        labels = label_targets(trials.table["label"])
+        trials = replace(trials, table=trials.table.assign(label=labels))
     if layout := treatment.layout:
         picked = with_channels(replace(trials, notes=tuple(notes)), layout)
         notes = list(picked.notes)
@@ -157,7 +167,8 @@ def _epoch(
     recording: Recording, epoching: Epoching, treatment: Treatment, n_held: int
 ) -> tuple[Trials, Iterable[str]]:
     """A recording's trials, and the names of all its events."""
-    signal, remarks, _ = recording.read()
+    contents = recording.read()
+    signal, labels = contents.signal, _labels(recording, contents, treatment.target)
     info, samples = signal.info, samples_of(signal)
     fingerprints = {recording.name: Fingerprint.of(samples, info)}
     if not isinstance(signal, StoredEpochs):
@@ -166,7 +177,7 @@ def _epoch(
     sfreq = treatment.layout.sfreq if treatment.layout else epoching.sfreq or info["sfreq"]
     filtering = Filtering(info["sfreq"], sfreq, epoching.l_freq, epoching.h_freq)
     delay = epoching.delay + treatment.delay
-    settings = recording.labels, epoching, filtering, recording.delay + delay
+    settings = labels, epoching, filtering, recording.delay + delay
     unused = _unused_artefacts(samples, info, channels.ch_names, treatment)
     rows, n_channels = list(unused.values()), len(channels.ch_names)
     if isinstance(signal, StoredEpochs):
@@ -178,7 +189,7 @@ def _epoch(
         _refuse_nans(picked, [info["ch_names"][i] for i in channels.picks], info["sfreq"])
         picked = np.vstack([channels.apply(picked), samples[rows]])
         cut = cut_continuous(signal, picked, *settings, n_held)
-        wanted = recording.labels if isinstance(recording.labels, Mapping) else ()
+        wanted = labels if isinstance(labels, Mapping) else ()
         events = event_names(signal.annotations, wanted)
         if "runs" in cut.details:  # Runs within a file stay apart from those of other files.
             runs = np.array([f"{recording.run}/{run}" for run in cut.details["runs"]])
@@ -187,7 +198,7 @@ def _epoch(
         too_large = np.ptp(cut.data[:, :n_channels], axis=2).max(axis=1) > epoching.reject * 1e-6
         cut = cut.without(too_large, f"above {epoching.reject:g} µV")
 
-    notes = [*remarks, *projection_notes(info), *channels.notes, *filtering.notes]
+    notes = [*contents.notes, *projection_notes(info), *channels.notes, *filtering.notes]
     notes += _losses(recording.name, cut)
     notes += [f"Events were moved by {delay:+g} s, for the trigger delay."] if delay else []
     # Epochs that were saved class by class may overlap those of the other files.
@@ -204,11 +215,28 @@ def _epoch(
         stop=cut.onsets + cut.tmin + (cut.data.shape[2] - 1) / sfreq + cut.reach,
         **details,
     )
+    if treatment.target:
+        table["label"] = column_targets(contents, treatment.target, cut.events)
+    elif treatment.graded:
+        table["label"] = label_targets(cut.labels)
+    elif isinstance(signal, StoredEpochs) and labels is None and "nan" in cut.labels:
+        raise InputError('Classes must have no NaN. For numbers, set task = "regression".')
     data, rest = np.split(cut.data, [n_channels], axis=1)
     extra = Signals(rest, sfreq, list(unused), cut.tmin) if unused else None
     described = table, tuple(notes), channels.reference, fingerprints, extra
     positions = _positions(info, channels.ch_names)
     return Trials(data, sfreq, channels.ch_names, cut.tmin, *described, positions=positions), events
+
+
+def _labels(recording: Recording, contents: Contents, target: str | None) -> Labels:
+    """The recording's labels. With a `target`, they only say which events start a trial."""
+    if target and not isinstance(recording.labels, Mapping):
+        is_cut = isinstance(contents.signal, StoredEpochs)
+        return target if is_cut else trial_events(contents, target)
+    if not target and contents.event_table and not isinstance(recording.labels, str):
+        with within(contents.event_file):
+            check_names(contents.event_table)
+    return recording.labels
 
 
 def _positions(info: mne.Info, names: Sequence[str]) -> Positions | None:

@@ -11,12 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 from sklearn.base import is_classifier
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.utils import Tags
 
 from bcimtl.data.channels import KINDS
 from bcimtl.errors import InputError, listing
 from bcimtl.evaluation.baselines import Baseline
+from bcimtl.evaluation.baselines.regression import PENALTIES, CentredBaseline
 from bcimtl.evaluation.controls.design import Finding
 from bcimtl.evaluation.execution.inputs import FeatureSet, NamedModel
 from bcimtl.evaluation.execution.reduction import ArtefactChannels, ReducedCohort
@@ -101,6 +102,7 @@ def artefact_findings(
     metric: Metric,
 ) -> Iterator[Finding]:
     """Whether frontal, EOG or EMG channels alone do about as well as the best model."""
+    metric = WITHIN if metric is EXPLAINED else metric  # Any channel knows a subject's level.
     done = [kind for kind in KINDS if (scores["model"] == kind).any()]
     for kind in done:
         own, cause = scores[scores["model"] == kind], _CAUSES[kind]
@@ -108,7 +110,7 @@ def artefact_findings(
         same &= results[size_column(results)] == own[size_column(own)].iloc[0]
         best = results[same].groupby("model")[metric.name].mean().max()
         score, margin = mean_and_margin(own[metric.name])
-        chance = 0.5 if metric is AUC else own["chance"].mean()
+        chance = 0.5 if metric is AUC else 0 if metric is WITHIN else own["chance"].mean()
         n_all = results["subject"].nunique()
         who = "" if len(own) == n_all else f" in the {len(own)} of {n_all} subjects who have them"
         said = (
@@ -178,9 +180,11 @@ class ControlModel(MultitaskEstimator):
         """Learn from X (n_trials, n_features), in which NaN stands for a typical value."""
         self._scaling = Scaling.fit(X, True)
         linear = LogisticRegression(C=_LOGIT_VARIANCE / X.shape[1], max_iter=1000, tol=1e-3)
-        linear = Ridge() if self.regression else linear
+        make, linear = (
+            (CentredBaseline, RidgeCV(PENALTIES)) if self.regression else (Baseline, linear)
+        )
         self._parts = [
-            Baseline(linear, sharing=sharing).fit(self._scaled(X), y, subjects)
+            make(linear, sharing=sharing).fit(self._scaled(X), y, subjects)
             for sharing in ("pooled", "stl")
         ]
         self.converged_ = True

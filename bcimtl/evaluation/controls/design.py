@@ -49,7 +49,8 @@ def design_findings(
     ids = runs.ngroup().to_numpy()
     divided = _divided(ids, splits)
     if not is_table:
-        yield _recording_confound(trials, ids, divided)
+        confound = _target_and_recording if data.is_regression else _recording_confound
+        yield confound(trials, ids, divided)
         # One file may hold several runs, whose epochs lie apart.
         by_run = trials.groupby(["subject", "recording", "session", "run"]).ngroup().to_numpy()
         if (unplaced := _divided(by_run, splits) & trials["start"].isna().to_numpy()).any():
@@ -69,6 +70,8 @@ def design_findings(
             yield Finding("Overlap", text, "rows of one run both train and test")
         if not data.is_regression:
             yield _time_confound(trials, ids, splits)
+        elif not is_table:
+            yield _target_and_time(trials, ids, divided)
         elif (ordered := _has_sorted_targets(trials, ids)).any():
             text = (
                 f"The rows are in the order of their targets for {_who(trials, ordered)}. If that "
@@ -77,7 +80,8 @@ def design_findings(
             yield Finding("Target and time", text, "the target may be confounded with time")
     if (alone := (trials.groupby("subject")["label"].transform("nunique") == 1).to_numpy()).any():
         text = f"The target never changes for {_who(trials, alone)}, so those scores mean little."
-        yield Finding("One class only", text, "some subjects have only one class")
+        kind = "value" if data.is_regression else "class"
+        yield Finding(f"One {kind} only", text, f"some subjects have only one {kind}")
 
 
 def _divided(ids: NDArray, splits: Sequence[Split]) -> NDArray[np.bool_]:
@@ -117,6 +121,68 @@ def _recording_confound(trials: pd.DataFrame, ids: NDArray, divided: NDArray[np.
         "scores."
     )
     return Finding("Class and recording", text, "class is confounded with recording")
+
+
+def _target_and_recording(
+    trials: pd.DataFrame, ids: NDArray, divided: NDArray[np.bool_]
+) -> Finding:
+    """Whether knowing a trial's recording tells its target, and a model could have learned that."""
+    title, recordings = "Target and recording", pd.Series(ids, trials.index)
+    are_few = recordings.groupby(trials["subject"]).transform("nunique") < DEFAULT_BLOCKS
+    is_tied = _follows(trials["label"], trials.assign(label=recordings))
+    if not (confounded := is_tied & (divided | are_few.to_numpy())).any():
+        return Finding(title, "No recording that trains gives away the targets of test trials.")
+    text = (
+        f"The target is confounded with recording for {_who(trials, confounded)}: it differs "
+        "between recordings that are few, or that both train and test. Anything else that differs "
+        "between them, such as electrode contact or drowsiness, can explain the scores."
+    )
+    return Finding(title, text, "the target is confounded with recording")
+
+
+def _target_and_time(trials: pd.DataFrame, ids: NDArray, divided: NDArray[np.bool_]) -> Finding:
+    """Whether the target has a trend in time, or changes so slowly that neighbours tell it."""
+    targets, subjects = trials["label"], trials["subject"]
+    sessions = trials.groupby(["subject", "session"]).ngroup().to_numpy()
+    within = targets - targets.groupby(ids).transform("mean")
+    varies = targets.groupby(ids).transform("nunique") > 1
+    # Files that hold one value each are read in the order of their names, and not of time.
+    is_ordered = varies | (trials.groupby(["subject", "session"])["run"].transform("nunique") > 1)
+    has_trend = np.any(
+        [
+            _correlates(targets.where(known), targets.groupby(part).cumcount(), subjects)
+            for part, known in [(ids, varies), (sessions, is_ordered), (subjects, is_ordered)]
+        ],
+        axis=0,
+    )
+    is_slow = _correlates(within.where(varies), within.groupby(ids).shift(), subjects, rising=True)
+    causes = {
+        "it rises or falls over the recordings": has_trend,
+        "it changes slowly within recordings that both train and test": is_slow
+        & divided
+        & ~has_trend,
+    }
+    if not (found := [cause for cause, mask in causes.items() if mask.any()]):
+        return Finding("Target and time", "The target does not follow the time of recording.")
+    who = _who(trials, np.any([*causes.values()], axis=0))
+    text = (
+        f"The target is confounded with time for {who}: {', or '.join(found)}. Slow changes, such "
+        "as fatigue or drying electrodes, can explain part of the scores."
+    )
+    return Finding("Target and time", text, "the target is confounded with time")
+
+
+def _correlates(
+    first: pd.Series, second: pd.Series, subjects: pd.Series, rising: bool = False
+) -> NDArray[np.bool_]:
+    """The trials of those subjects for whom one series explains much of the other, beyond luck."""
+    pairs, found = pd.DataFrame({"first": first, "second": second}).dropna(), []
+    for subject, own in pairs.groupby(subjects):
+        if len(own) > 3 and (own.nunique() > 1).all():
+            fit = stats.linregress(own["first"], own["second"])
+            is_clear = fit.rvalue**2 > _ORDERED and fit.pvalue < _BY_LUCK / subjects.nunique()
+            found += [subject] * bool(is_clear and (fit.rvalue > 0 or not rising))
+    return subjects.isin(found).to_numpy()
 
 
 def subjects_open_to_drift(trials: pd.DataFrame) -> list[str]:

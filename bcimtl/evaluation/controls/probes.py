@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bcimtl import features as f
-from bcimtl.decoding import Decoder, ParadigmFeatures
+from bcimtl.decoding import Decoder, GradedDecoder, ParadigmFeatures
 from bcimtl.evaluation.alone import decoder_in
 from bcimtl.evaluation.baselines.features import (
     Covariances,
@@ -52,7 +52,7 @@ def _like(feature: f.EpochFeatures) -> Iterator[f.EpochFeatures]:
             yield feature
 
 
-def _like_decoder(model: Decoder) -> Iterable[f.EpochFeatures]:
+def _like_decoder(model: Decoder | GradedDecoder) -> Iterable[f.EpochFeatures]:
     if model.features is None:
         return model.check_settings().control_features()
     is_ours = isinstance(model.features, f.EpochFeatures)

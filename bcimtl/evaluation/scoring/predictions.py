@@ -55,22 +55,22 @@ def _fold_rows(
     """One fold's rows, indexed by their trial's place in the cohort."""
     table, converged = described[split.test].copy(), outcome.converged
     table.insert(1, "fold", split.number)
-    if classes is None:
-        table = table.rename(columns={"label": "target"})
-        return table.assign(predicted=np.ravel(outcome.values).astype(float), converged=converged)
-    probabilities = _of_classes(outcome, classes)
-    n_windows = len(probabilities) // len(table)
-    if learns_alone:
-        probabilities = _with_unmet_classes(probabilities, described, split, classes, n_windows)
+    values = outcome.values.astype(float) if classes is None else _of_classes(outcome, classes)
+    n_windows = len(values) // len(table)
+    if learns_alone and classes is not None:
+        values = _with_unmet_classes(values, described, split, classes, n_windows)
     if protocol.score_by == "window":
         windows = np.tile(np.arange(n_windows) + 1, len(table))
         table = table.loc[table.index.repeat(n_windows)]
         table.insert(5, "window", windows)
     else:
-        probabilities = probabilities.reshape(len(table), n_windows, -1).mean(axis=1)
+        values = values.reshape(len(table), n_windows, -1).mean(axis=1)
         converged = converged.reshape(len(table), -1).min(axis=1)
-    table["predicted"] = np.array(classes)[probabilities.argmax(axis=1)]
-    table[[f"p_{label}" for label in classes]] = probabilities
+    if classes is None:
+        table = table.rename(columns={"label": "target"})
+        return table.assign(predicted=np.ravel(values), converged=converged)
+    table["predicted"] = np.array(classes)[values.argmax(axis=1)]
+    table[[f"p_{label}" for label in classes]] = values
     if (shortened := details_of(outcome).get(BY_LENGTH)) is not None:
         for seconds, own in zip(
             protocol.trial_lengths or (), shortened.swapaxes(0, 1), strict=True

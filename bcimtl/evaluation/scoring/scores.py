@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import entr
 from statsmodels.stats.proportion import proportion_confint
 
-from bcimtl.evaluation.scoring.metrics import AUC, Metric, are_uneven
+from bcimtl.evaluation.scoring.metrics import AUC, WITHIN, Metric, are_uneven
 
 CONFIDENCE = 0.95
 N_BINS = 10  # of equal width, for calibration
@@ -50,6 +50,8 @@ def score(
 def z_above_chance(results: pd.DataFrame, metric: Metric) -> pd.Series:
     """How many standard errors of guessing each row's score lies above chance."""
     n_trials = results["n_test_trials"]
+    if metric is WITHIN:  # A correlation r has the standard error 1 / √n, and R² is at most r².
+        return np.sign(results[WITHIN.name]) * np.sqrt(n_trials * results[WITHIN.name].abs())
     if metric is AUC:
         return (results["auc"] - 0.5) / _auc_error_of_guessing(n_trials, results["chance"])
     chance = results["chance"].where(results["chance"] < 1)

@@ -55,16 +55,18 @@ def settle_protocol(protocol: Protocol, data: StudyData) -> Protocol:
     if protocol.is_replay:
         if not data.has_epochs:
             raise InputError("A replay needs recordings, not a feature table.")
+        if data.is_regression:
+            raise InputError('A replay needs classes. For numbers, set protocol = "calibration".')
         size_name = "n_selections" if protocol.n_selections else "n_train"
+    if data.is_regression:
+        if size_name != "n_train" and getattr(protocol, size_name) not in (None, ("all",)):
+            raise InputError(f"Regression has no classes, so set n_train, not {size_name}.")
+        size_name = "n_train"
     if not data.has_epochs:
         if protocol.window:
             raise InputError("A feature table cannot be cut into windows.")
         if data.fixed_splits and protocol.protocol == "within-subject":
             default = "fixed"
-        if data.is_regression:
-            if size_name != "n_train" and getattr(protocol, size_name) not in (None, ("all",)):
-                raise InputError(f"Regression has no classes, so set n_train, not {size_name}.")
-            size_name = "n_train"
     elif protocol.split_by in ("random", "fixed"):
         raise InputError(
             f'split_by = "{protocol.split_by}" is for feature tables. Neighbouring epochs are '

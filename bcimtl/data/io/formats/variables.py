@@ -73,11 +73,11 @@ def first_of(variables: Mapping[str, Any], names: tuple[str, ...]) -> Any:
 
 
 def as_texts(values: Any, role: str) -> list[str] | None:
-    """A variable as a list of labels or names."""
+    """A variable as a list of labels or names. Only labels, which may be numbers, may be NaN."""
     if values is None:
         return None
     array = np.atleast_1d(np.squeeze(values))
-    if array.ndim > 1 or (array.dtype.kind == "f" and np.isnan(array).any()):
+    if array.ndim > 1 or (role != "labels" and array.dtype.kind == "f" and np.isnan(array).any()):
         raise InputError(f"The {role} must be one list with no NaN, not of shape {array.shape}.")
     if array.dtype.kind == "f":
         return [id_text(value) for value in array]

@@ -1,0 +1,117 @@
+"""The field's usual pipelines for a number on each trial: tangent-space ridge, and SPoC."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.pipeline import make_pipeline
+
+from bcimtl.checks import check_count
+from bcimtl.evaluation.baselines.wrapper import Baseline, Sharing, check_weight, fitted_on
+from bcimtl.features import FilterBank, TangentSpace
+from bcimtl.features.covariance import Bands, band_names
+from bcimtl.linalg import of_eigenvalues, to_matrices
+from bcimtl.models.subjects import SOLE_SUBJECT
+
+PENALTIES = tuple(np.logspace(-2, 4, 13).tolist())
+
+
+class CentredBaseline(Baseline):
+    """When pooled, it fits each subject's departures from their own mean target.
+
+    Recentred features cannot tell people's levels apart, so those would otherwise be noise. A new
+    subject's level is the mean of their calibration, or without one the cohort's.
+    """
+
+    def _learn(self, X: NDArray, y: NDArray, ids: NDArray) -> None:
+        levels = pd.Series(y, dtype=float).groupby(ids).mean() * (self.sharing == "pooled")
+        self._levels = {SOLE_SUBJECT: levels.mean()} | levels.to_dict()
+        super()._learn(X, y - levels[ids].to_numpy(), ids)
+
+    def _adapted(self, X: NDArray | None, y: NDArray | None) -> Self:
+        if X is None or y is None or not len(y) or self.sharing != "pooled":
+            return super()._adapted(X, y)
+        adapted = super()._adapted(X, y - y.mean())
+        adapted._levels = {SOLE_SUBJECT: y.mean()}
+        return adapted
+
+    def _outputs(self, X: NDArray, subjects: ArrayLike | None) -> NDArray:
+        ids = np.broadcast_to(SOLE_SUBJECT if subjects is None else subjects, len(X)).tolist()
+        levels = [self._levels.get(each, self._levels[SOLE_SUBJECT]) for each in ids]
+        return super()._outputs(X, subjects) + levels
+
+
+class SpocPowers(TransformerMixin, BaseEstimator):
+    """The log powers of pyRiemann's SPoC filters in each band, from recentred tangent vectors."""
+
+    def __init__(self, n_filters: int = 4, n_bands: int = 1) -> None:
+        self.n_filters = n_filters
+        self.n_bands = n_bands
+
+    def fit(self, X: NDArray, y: NDArray) -> Self:
+        """Learn the filters from X (n_trials, n_features) and y (n_trials,)."""
+        from pyriemann.spatialfilters import SPoC
+
+        # Covariances that are weighted by a centred target are not positive definite.
+        self.filters_ = [
+            SPoC(self.n_filters, metric="euclid").fit(each, y) for each in self._covariances(X)
+        ]
+        return self
+
+    def transform(self, X: NDArray) -> NDArray:
+        """The log powers, (n_trials, n_bands · n_filters)."""
+        pairs = zip(self.filters_, self._covariances(X), strict=True)
+        return np.hstack([spoc.transform(each) for spoc, each in pairs])
+
+    def _covariances(self, X: NDArray) -> list[NDArray]:
+        return [of_eigenvalues(to_matrices(each), np.exp) for each in np.hsplit(X, self.n_bands)]
+
+
+def tangent_ridge(
+    sharing: Sharing = "pooled", bands: Bands | None = None, own_weight: int = 10
+) -> Baseline:
+    """Ridge regression on tangent vectors that are recentred on each subject."""
+    words = "{} in the Riemannian tangent space (Sabbagh et al., 2020)"
+    return _tuned_ridge([], words, sharing, bands, own_weight)
+
+
+def spoc(
+    sharing: Sharing = "pooled",
+    bands: Bands | None = None,
+    own_weight: int = 10,
+    n_filters: int = 4,
+) -> Baseline:
+    """Ridge regression on the log powers of source power comodulation's spatial filters."""
+    check_count("n_filters", n_filters)
+    powers = SpocPowers(n_filters, 1 if bands is None else len(band_names(bands)))
+    words = f"the log powers of {n_filters} SPoC filters (Dähne et al., 2014) of {{}}"
+    return _tuned_ridge([powers], words, sharing, bands, own_weight)
+
+
+def _tuned_ridge(
+    steps: list[Any], words: str, sharing: Sharing, bands: Bands | None, own_weight: int
+) -> Baseline:
+    check_weight(own_weight)
+    covariances = "the spatial covariances"
+    covariances += "" if bands is None else f" at {', '.join(band_names(bands))}"
+    is_pooled = sharing == "pooled"
+    tuning = "on held-out subjects" if is_pooled else "by leaving out one trial at a time"
+    return CentredBaseline(
+        make_pipeline(*steps, Ridge() if is_pooled else RidgeCV(PENALTIES)),
+        sharing=sharing,
+        inputs=TangentSpace() if bands is None else FilterBank(bands),
+        tune={"ridge__alpha": PENALTIES} if is_pooled else None,
+        own_weight=own_weight,
+        description=(
+            f"It was ridge regression on {words.format(covariances)}, with covariances and targets "
+            f"recentred on each subject (Zanini et al., 2018), {fitted_on(sharing, own_weight)}, "
+            f"and with its penalty tuned {tuning}."
+        ),
+    )
+
+
+REGRESSION_BASELINES = {"tangent-ridge": tangent_ridge, "spoc": spoc}
+"""The baselines for numbers, by the `kind` or the name that a study gives them."""

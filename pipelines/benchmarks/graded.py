@@ -1,0 +1,104 @@
+"""A graded rhythm added to real EEG, decoded by the multitask regressors and by the baselines.
+
+python pipelines/benchmarks/graded.py [physionet|ssvep] [SEED]
+
+Each trial has a state z ~ N(0, 1). The target is a person's offset + z + noise, and the rhythm's
+amplitude is proportional to exp(gain z). People differ in the rhythm's source, frequency, size and
+gain, and in their offset. BCIMTL_DATA must name the folder of the recordings.
+"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mne
+import numpy as np
+from numpy.typing import NDArray
+
+import bcimtl
+from bcimtl.data import Trials
+from bcimtl.data.channels import MONTAGE
+
+STUDIES = Path(__file__).parents[1]
+COHORTS = {
+    # The study file, and the usual source in head coordinates (m).
+    "physionet": ("physionet.toml", (-0.035, 0.0, 0.085)),
+    "ssvep": ("ssvep_exoskeleton.toml", (0.015, -0.05, 0.06)),
+}
+BAND = 4, 30  # Hz
+BANK = (4, 8), (8, 13), (13, 20), (20, 30)
+PLACE_SD = 0.01  # metres along each axis
+TILT_SD = 0.3  # of each component of the dipole's direction, around the radial one
+FREQUENCIES = 8, 13  # Hz
+BANDWIDTH = 1.0  # Hz, the SD of the rhythm's spectral peak
+SIZE, SIZE_SD = 0.5, 0.3  # against the best channel's own RMS at 8-13 Hz; the SD is of its log
+GAINS = 0.2, 0.6
+OFFSET_SD = 0.5
+NOISE_SD = 0.3
+
+
+def recordings(name: str) -> dict[str, Trials]:
+    """A public cohort's trials, filtered to `BAND`. Their labels are not used."""
+    text = (STUDIES / COHORTS[name][0]).read_text()
+    lines = [line for line in text.splitlines() if not line.startswith(("l_freq", "h_freq"))]
+    lines.insert(lines.index("[epochs]") + 1, "l_freq = {}\nh_freq = {}".format(*BAND))
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "study.toml")).write_text("\n".join(lines))
+        cohort = bcimtl.read_study(path).cohort
+    return {subject: cohort.load(subject) for subject in cohort.subjects}
+
+
+def topographies(ch_names: list[str], usual: NDArray, n: int, rng: np.random.Generator) -> NDArray:
+    """The scalp patterns (n, n_channels) of n people's dipoles in a four-layer sphere."""
+    info = mne.create_info(ch_names, 100, "eeg").set_montage(MONTAGE, match_case=False)
+    centre = np.array([0, 0.01, 0.04])
+    sphere = mne.make_sphere_model(centre, 0.095, verbose="error")
+    radii = usual - centre + PLACE_SD * rng.normal(size=(n, 3))
+    lengths = np.linalg.norm(radii, axis=1, keepdims=True)
+    ways = radii / lengths + TILT_SD * rng.normal(size=(n, 3))
+    places = centre + radii / lengths * lengths.clip(max=0.075)  # Sources stay in the brain.
+    ways /= np.linalg.norm(ways, axis=1, keepdims=True)
+    dipoles = mne.Dipole(np.arange(n), places, np.ones(n), ways, np.ones(n))
+    forward, _ = mne.make_forward_dipole(dipoles, sphere, info, verbose="error")
+    patterns = forward["sol"]["data"].T
+    return patterns / np.abs(patterns).max(axis=1, keepdims=True)
+
+
+def with_rhythm(trials: Trials, pattern: NDArray, rng: np.random.Generator) -> Trials:
+    """One person's trials with the rhythm added, and its target as their labels."""
+    n_trials, _, n_times = trials.data.shape
+    frequencies = np.fft.rfftfreq(n_times, 1 / trials.sfreq)
+    peak = np.exp(-0.25 * ((frequencies - rng.uniform(*FREQUENCIES)) / BANDWIDTH) ** 2)
+    rhythm = np.fft.irfft(peak * np.fft.rfft(rng.normal(size=(n_trials, n_times))), n_times)
+    in_band = (frequencies >= FREQUENCIES[0]) & (frequencies <= FREQUENCIES[1])
+    own = np.fft.irfft(in_band * np.fft.rfft(trials.data[:, np.abs(pattern).argmax()]), n_times)
+    size = SIZE * rng.lognormal(0, SIZE_SD) * np.median(own.std(axis=1)) / rhythm.std()
+    states = rng.normal(size=n_trials)
+    rhythm *= size * np.exp(rng.uniform(*GAINS) * states)[:, None]
+    targets = rng.normal(0, OFFSET_SD) + states + rng.normal(0, NOISE_SD, n_trials)
+    data = trials.data + pattern[:, None] * rhythm[:, None]
+    return replace(trials, data=data, table=trials.table.assign(label=targets))
+
+
+def planted(name: str, people: dict[str, Trials], seed: int) -> dict[str, Trials]:
+    """Everyone's trials with a rhythm of their own."""
+    rng, ch_names = np.random.default_rng(seed), list(next(iter(people.values())).ch_names)
+    patterns = topographies(ch_names, np.array(COHORTS[name][1]), len(people), rng)
+    return {s: with_rhythm(people[s], p, rng) for s, p in zip(people, patterns, strict=True)}
+
+
+def baselines() -> dict[str, dict[str, object]]:
+    """Each baseline pooled and alone, on the whole band, on a filter bank and on the true band."""
+    bands = {"": None, ", filter bank": BANK, ", true band": [FREQUENCIES]}
+    return {
+        f"{kind}, {sharing}{words}": {"kind": kind, "sharing": sharing, "bands": each}
+        for kind in ("tangent-ridge", "spoc")
+        for sharing in ("pooled", "stl")
+        for words, each in bands.items()
+    }
+
+
+def as_cohort(people: dict[str, Trials]) -> bcimtl.Cohort:
+    """The cohort of trials that are in memory."""
+    return bcimtl.Cohort({s: partial(people.get, s) for s in people}).for_regression()
