@@ -199,7 +199,7 @@ class GradedDecoder(MultitaskRegressor):
         names = session_names(epochs.per_trial(sessions), len(epochs), list(state.sessions))
         state, features = self._extractor.calibrate(state, LabelledEpochs(epochs, codes, names))
         targets = person._targets[[code for name in features for code in state.kept[name].codes]]
-        calibration = ()
+        calibration: tuple[NDArray, ...] = ()
         if (known := ~np.isnan(targets)).any():
             calibration = np.concatenate(list(features.values()))[known], targets[known]
         person.model_ = self._unadapted.adapt(*calibration, **person._own_covariates)

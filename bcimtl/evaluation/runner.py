@@ -71,10 +71,10 @@ def run_study(
 
     `cohort` holds recordings, or features: a `FeatureTable`, or a DataFrame with `subject` and
     `target` columns. For recordings, `features` is one transformer or several side by side
-    (default: `TangentSpace()`, or for numbers the "mental-task" paradigm's).
-    `models` lists names, or maps names to settings or to estimators
-    from bcimtl or scikit-learn. The other keywords are those of a study file's `[evaluation]`,
-    such as `protocol`, `n_per_class`, `main_model`, `references` and `seed`.
+    (default: `TangentSpace()`, or for numbers the "mental-task" paradigm's). `models` lists names,
+    or maps names to settings or to estimators from bcimtl or scikit-learn. The other keywords are
+    those of a study file's `[evaluation]`, such as `protocol`, `n_per_class`, `main_model`,
+    `references` and `seed`.
 
     `n_jobs` processes (default: one a core, or one for a GPU) or the Dask cluster at the address
     `scheduler` do the fits, with the same results. `device` is "cpu" or "cuda", for the models that

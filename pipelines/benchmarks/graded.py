@@ -1,24 +1,30 @@
 """A graded rhythm added to real EEG, decoded by the multitask regressors and by the baselines.
 
-python pipelines/benchmarks/graded.py [physionet|ssvep] [SEED]
+python pipelines/benchmarks/graded.py [physionet|ssvep] [SEED] [SIZE...]
 
 Each trial has a state z ~ N(0, 1). The target is a person's offset + z + noise, and the rhythm's
 amplitude is proportional to exp(gain z). People differ in the rhythm's source, frequency, size and
 gain, and in their offset. BCIMTL_DATA must name the folder of the recordings.
 """
 
+import sys
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import mne
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy import stats
+from sklearn.dummy import DummyRegressor
 
 import bcimtl
 from bcimtl.data import Trials
 from bcimtl.data.channels import MONTAGE
+from bcimtl.features import TangentSpace
 
 STUDIES = Path(__file__).parents[1]
 COHORTS = {
@@ -36,6 +42,7 @@ SIZE, SIZE_SD = 0.5, 0.3  # against the best channel's own RMS at 8-13 Hz; the S
 GAINS = 0.2, 0.6
 OFFSET_SD = 0.5
 NOISE_SD = 0.3
+SUBJECT_FOLDS = 4
 
 
 def recordings(name: str) -> dict[str, Trials]:
@@ -102,3 +109,57 @@ def baselines() -> dict[str, dict[str, object]]:
 def as_cohort(people: dict[str, Trials]) -> bcimtl.Cohort:
     """The cohort of trials that are in memory."""
     return bcimtl.Cohort({s: partial(people.get, s) for s in people}).for_regression()
+
+
+def errors(people: dict[str, Trials], sizes: list[int | str]) -> pd.DataFrame:
+    """Each person's RMS error as a newcomer, by model and size."""
+    ours = {
+        "GradedDecoder": {"kind": "decoder"},
+        "GradedDecoder, alone": {"kind": "decoder", "sharing": "stl"},
+        "random-coefficients": {},
+        "subspace-mixture": {},
+    }
+    on_tangents = {"random-coefficients, tangent": {"kind": "random-coefficients"}}
+    mean = {"own mean": DummyRegressor()}
+    settings = {"protocol": "calibration", "subject_folds": SUBJECT_FOLDS, "n_train": sizes}
+    results = pd.concat(
+        bcimtl.run_study(as_cohort(people), *parts, controls=False, n_jobs=1, **settings).results
+        for parts in [(None, ours), (TangentSpace(), on_tangents | baselines() | mean)]
+    )
+    return results.pivot_table("rmse", ["model", "subject"], "n_train", sort=False)
+
+
+def coverage(people: dict[str, Trials], sizes: list[int]) -> dict[int, float]:
+    """How often the GradedDecoder's 90% interval holds a newcomer's later targets, by size."""
+    inside: dict[int, list[bool]] = {size: [] for size in sizes}
+    for fold in range(SUBJECT_FOLDS):
+        tested = list(people)[fold::SUBJECT_FOLDS]
+        sources = {subject: own for subject, own in people.items() if subject not in tested}
+        targets = [own.table["label"] for own in sources.values()]
+        model = bcimtl.GradedDecoder().fit(list(sources.values()), targets, list(sources))
+        for own, size in product(map(people.get, tested), sizes):
+            y, first = own.table["label"].to_numpy(), replace(own.axes(), data=own.data[:size])
+            mean, std = model.adapt(first, y[:size]).predict(own, return_std=True)
+            inside[size] += list(np.abs(mean - y) < stats.norm.ppf(0.95) * std)[size:]
+    return {size: round(float(np.mean(each)), 3) for size, each in inside.items()}
+
+
+def main(name: str = "physionet", seed: str = "0", *sizes: str) -> None:
+    """Print the mean errors, the comparison with the best baseline, and the intervals' coverage."""
+    people = planted(name, recordings(name), int(seed))
+    table = errors(people, list(sizes or (0, 5, 10, "all")))
+    means = table.groupby("model", sort=False).mean()
+    print(f"Mean RMS error of {len(people)} people\n{means.round(3).to_string()}")
+    for size, is_told in product(table, (False, True)):
+        rivals = [rival for rival in baselines() if ("true band" in rival) == is_told]
+        best = means.loc[rivals, size].idxmin()
+        gains = table.loc[best, size] - table.loc["GradedDecoder", size]
+        print(
+            f"{size} trials: {gains.mean():+.3f} against {best}; lower for {np.sum(gains > 0)} "
+            f"people, paired p = {stats.ttest_1samp(gains, 0).pvalue:.2g}"
+        )
+    print("Coverage of 90% intervals:", coverage(people, [0, 2, 5, 10, 30]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -41,8 +41,8 @@ def events_with_numbers(contents: Contents, target: str) -> dict[str, list[str]]
     assert not isinstance(contents.signal, StoredEpochs)
     with within(contents.event_file):
         table, column = _column(contents, target, OtherEvents)
-    annotations, found = contents.signal.annotations, {}
-    cells = table.ids(column)
+    annotations, cells = contents.signal.annotations, table.ids(column)
+    found: dict[str, dict[str, None]] = {}
     for name, extra, cell in zip(annotations.description, annotations.extras, cells, strict=True):
         if numerals.is_number(cell.replace("−", "-")) and cell.lower() != "nan":
             kind = str(extra.get("trial_type", name))

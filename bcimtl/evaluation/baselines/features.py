@@ -7,8 +7,16 @@ from numpy.typing import NDArray
 
 from bcimtl.data import Signals
 from bcimtl.features import EpochFeatures, XdawnCovariances
-from bcimtl.features.covariance import band_passed, shrunk_covariances
+from bcimtl.features.covariance import (
+    Bands,
+    band_covariances,
+    band_passed,
+    shrunk_covariances,
+    tangent_origin,
+    unitless,
+)
 from bcimtl.features.waveforms import decimated
+from bcimtl.linalg import power
 
 FLOOR = 1e-10  # This share of the subject's mean power keeps a flat trial's matrix invertible.
 _HALF_BAND = 1.0  # The filter around a flicker rate reaches this many Hz to each side.
@@ -84,6 +92,30 @@ class Covariances(_Unflattened):
 
     def _recentre(self, reduced: NDArray, reference: float) -> NDArray:
         return reduced / reference + FLOOR * np.eye(reduced.shape[-1])
+
+
+class RecentredCovariances(_Unflattened):
+    """Each band's OAS covariances, whitened by the subject's Riemannian mean.
+
+    Without `bands` there is one, of the epochs as they are.
+    """
+
+    def __init__(self, bands: Bands | None = None) -> None:
+        self.bands = bands
+
+    def reduce(self, signals: Signals) -> NDArray:
+        """Covariances, (n_trials, n_bands, n_channels, n_channels)."""
+        if self.bands is None:
+            return shrunk_covariances(signals.data)[:, None]
+        return band_covariances(signals, self.bands, _ORDER)
+
+    def _reference(self, reduced: NDArray) -> list[tuple[float, NDArray]]:
+        return [tangent_origin(band) for band in reduced.swapaxes(0, 1)]
+
+    def _recentre(self, reduced: NDArray, reference: list[tuple[float, NDArray]]) -> NDArray:
+        levels, means = map(np.array, zip(*reference, strict=True))
+        whiteners = power(means, -0.5)
+        return whiteners @ unitless(reduced / levels[:, None, None], 1) @ whiteners
 
 
 class InSampleXdawn(XdawnCovariances):

@@ -10,10 +10,10 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.pipeline import make_pipeline
 
 from bcimtl.checks import check_count
+from bcimtl.evaluation.baselines.features import RecentredCovariances
 from bcimtl.evaluation.baselines.wrapper import Baseline, Sharing, check_weight, fitted_on
 from bcimtl.features import FilterBank, TangentSpace
 from bcimtl.features.covariance import Bands, band_names
-from bcimtl.linalg import of_eigenvalues, to_matrices
 from bcimtl.models.subjects import SOLE_SUBJECT
 
 PENALTIES = tuple(np.logspace(-2, 4, 13).tolist())
@@ -45,29 +45,25 @@ class CentredBaseline(Baseline):
 
 
 class SpocPowers(TransformerMixin, BaseEstimator):
-    """The log powers of pyRiemann's SPoC filters in each band, from recentred tangent vectors."""
+    """The log powers of pyRiemann's SPoC filters in each band."""
 
-    def __init__(self, n_filters: int = 4, n_bands: int = 1) -> None:
+    def __init__(self, n_filters: int = 4) -> None:
         self.n_filters = n_filters
-        self.n_bands = n_bands
 
     def fit(self, X: NDArray, y: NDArray) -> Self:
-        """Learn the filters from X (n_trials, n_features) and y (n_trials,)."""
+        """Learn the filters from X (n_trials, n_bands, n, n) and y (n_trials,)."""
         from pyriemann.spatialfilters import SPoC
 
         # Covariances that are weighted by a centred target are not positive definite.
         self.filters_ = [
-            SPoC(self.n_filters, metric="euclid").fit(each, y) for each in self._covariances(X)
+            SPoC(self.n_filters, metric="euclid").fit(each, y) for each in X.swapaxes(0, 1)
         ]
         return self
 
     def transform(self, X: NDArray) -> NDArray:
         """The log powers, (n_trials, n_bands · n_filters)."""
-        pairs = zip(self.filters_, self._covariances(X), strict=True)
+        pairs = zip(self.filters_, X.swapaxes(0, 1), strict=True)
         return np.hstack([spoc.transform(each) for spoc, each in pairs])
-
-    def _covariances(self, X: NDArray) -> list[NDArray]:
-        return [of_eigenvalues(to_matrices(each), np.exp) for each in np.hsplit(X, self.n_bands)]
 
 
 def tangent_ridge(
@@ -75,7 +71,8 @@ def tangent_ridge(
 ) -> Baseline:
     """Ridge regression on tangent vectors that are recentred on each subject."""
     words = "{} in the Riemannian tangent space (Sabbagh et al., 2020)"
-    return _tuned_ridge([], words, sharing, bands, own_weight)
+    inputs = TangentSpace() if bands is None else FilterBank(bands)
+    return _tuned_ridge(inputs, [], words, sharing, bands, own_weight)
 
 
 def spoc(
@@ -86,13 +83,19 @@ def spoc(
 ) -> Baseline:
     """Ridge regression on the log powers of source power comodulation's spatial filters."""
     check_count("n_filters", n_filters)
-    powers = SpocPowers(n_filters, 1 if bands is None else len(band_names(bands)))
     words = f"the log powers of {n_filters} SPoC filters (Dähne et al., 2014) of {{}}"
-    return _tuned_ridge([powers], words, sharing, bands, own_weight)
+    return _tuned_ridge(
+        RecentredCovariances(bands), [SpocPowers(n_filters)], words, sharing, bands, own_weight
+    )
 
 
 def _tuned_ridge(
-    steps: list[Any], words: str, sharing: Sharing, bands: Bands | None, own_weight: int
+    inputs: Any,
+    steps: list[Any],
+    words: str,
+    sharing: Sharing,
+    bands: Bands | None,
+    own_weight: int,
 ) -> Baseline:
     check_weight(own_weight)
     covariances = "the spatial covariances"
@@ -102,7 +105,7 @@ def _tuned_ridge(
     return CentredBaseline(
         make_pipeline(*steps, Ridge() if is_pooled else RidgeCV(PENALTIES)),
         sharing=sharing,
-        inputs=TangentSpace() if bands is None else FilterBank(bands),
+        inputs=inputs,
         tune={"ridge__alpha": PENALTIES} if is_pooled else None,
         own_weight=own_weight,
         description=(

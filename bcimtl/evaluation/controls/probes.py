@@ -11,6 +11,7 @@ from bcimtl.evaluation.alone import decoder_in
 from bcimtl.evaluation.baselines.features import (
     Covariances,
     DecimatedEpochs,
+    RecentredCovariances,
     ScaledEpochs,
     WholeEpochs,
 )
@@ -33,9 +34,9 @@ def probe_features(models: Iterable[tuple[Any, FeatureSet]]) -> FeatureSet:
 def _like(feature: f.EpochFeatures) -> Iterator[f.EpochFeatures]:
     """Unsupervised features that respond to the same property of the signal as this one."""
     match feature:
-        case f.CSP(bands=None) | Covariances():
+        case f.CSP(bands=None) | RecentredCovariances(bands=None) | Covariances():
             yield f.TangentSpace()
-        case f.CSP(bands=bands):
+        case f.CSP(bands=bands) | RecentredCovariances(bands=bands):
             yield f.FilterBank(bands)  # type: ignore[arg-type]
         case f.XdawnCovariances() | DecimatedEpochs() | ScaledEpochs():
             yield f.Waveforms()
