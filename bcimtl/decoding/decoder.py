@@ -488,6 +488,17 @@ class Decoder(MultitaskClassifier):
         """
         return self.effect_maps(**options).to_frame()
 
+    def effect_cautions(self, **options: Any) -> pd.DataFrame:
+        """What else could explain `effects`, which takes the same options.
+
+        A row has a `term`, a `cause` (another term, "cap", "sampling rate" or "eyes") and a `text`.
+        """
+        from bcimtl.effects.cautions import cohort_cautions  # Predicting does not need it.
+
+        table = self.effects(**{"skip_unusable": True} | options)
+        assert self.subject_maps_ is not None
+        return cohort_cautions(self.subject_maps_, table)
+
     def effect_maps(self, **options: Any) -> "Effects":
         """As `effects`, but as arrays, with a list of findings and with export to MNE."""
         from bcimtl.effects import estimate_effects  # Adapting and predicting start without it.

@@ -1,4 +1,4 @@
-"""From a study's predictions to its scores, findings and descriptions."""
+"""From a study's predictions to its scores and the controls' findings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bcimtl.decoding import Decoder, ParadigmFeatures
+from bcimtl.decoding import ParadigmFeatures
 from bcimtl.errors import listing
 from bcimtl.evaluation.baselines.speller_baselines import RccaBaseline
 from bcimtl.evaluation.controls import decoded, design
@@ -17,7 +17,6 @@ from bcimtl.evaluation.execution.cache import Cache
 from bcimtl.evaluation.execution.folds import FoldMaker
 from bcimtl.evaluation.execution.inputs import FeatureSet, NamedModel
 from bcimtl.evaluation.result import StudyResult
-from bcimtl.evaluation.scoring import topographies
 from bcimtl.evaluation.scoring.lengths import length_column, score_lengths
 from bcimtl.evaluation.scoring.metrics import AUC, CALIBRATION, LOG_LOSS, headline_metrics
 from bcimtl.evaluation.scoring.replay import character_decisions, trial_decisions
@@ -73,7 +72,6 @@ def assess(study: FittedStudy) -> StudyResult:
     data, trials, predictions = study.data, study.plan.trials, study.predictions
     results = _with_training(_scored(study, by_session=False), study)
     has_sessions = predictions.groupby("subject")["session"].nunique().max() > 1
-    similarity, scalp = _descriptions(study)
     guessed = _guessed(results, study)
     counts = trials["label"].value_counts().sort_index().to_dict()
     return StudyResult(
@@ -84,8 +82,6 @@ def assess(study: FittedStudy) -> StudyResult:
         speller=study.speller.score(predictions) if study.speller and scores_repetitions else None,
         replay=_decisions(study, replayed, results) if study.protocol.is_replay else None,
         trial_lengths=_by_length(study),
-        similarity=similarity,
-        patterns=scalp,
         notes=[*study.maker.reduced.notes, *study.plan.notes, *_notes(study, results[guessed])],
         replay_notes=list(_replay_notes(study)),
         protocol=study.protocol,
@@ -228,26 +224,6 @@ def _findings(study: FittedStudy, results: pd.DataFrame) -> Iterator[Finding]:
             open_to_drift = design.subjects_open_to_drift(study.plan.trials)
             yield decoded.below_chance_finding(results, metric, open_to_drift)
     yield design.convergence_finding(results, study.mixing)
-
-
-def _descriptions(study: FittedStudy) -> tuple[pd.DataFrame | None, topographies.Patterns | None]:
-    similarity, scalp = None, None
-    reduced = study.maker.reduced
-    if study.probe or not study.data.has_epochs:
-        found = topographies.effects(study.probe, reduced, study.plan, study.cache)
-        if len(found) > 1:
-            similarity = topographies.similarity(found, reduced.alike)
-        if study.probe and study.classes:
-            scalp = topographies.feature_patterns(study.probe, found, reduced, study.classes)
-    main = study.protocol.main_model
-    for contender in sorted(study.contenders, key=lambda each: each.name != main):
-        # With features of one's own, a Decoder has no patterns.
-        if isinstance(contender.model, Decoder) and contender.model.features is None:
-            seed = study.protocol.seed
-            return similarity, topographies.decoder_patterns(
-                contender, study.maker, seed, study.cache
-            )
-    return similarity, scalp
 
 
 def _replay_notes(study: FittedStudy) -> Iterator[str]:

@@ -10,15 +10,15 @@ import pandas as pd
 from bcimtl.data import Epoching, Signals
 from bcimtl.evaluation.alone import decoder_in
 from bcimtl.evaluation.scoring import scores, statistics
+from bcimtl.evaluation.scoring.cohort import CohortDescription
 from bcimtl.evaluation.scoring.metrics import ACCURACY, AUC, CALIBRATION, Metric, headline_metrics
 from bcimtl.evaluation.scoring.replay import summarise_decisions
-from bcimtl.evaluation.scoring.topographies import Patterns
 from bcimtl.evaluation.splitting.protocol import Protocol
 from bcimtl.features import EpochFeatures
 
 
 @dataclass(frozen=True, repr=False)
-class StudyResult:
+class StudyResult(CohortDescription):
     """A study's tables, and what it takes to read them."""
 
     results: pd.DataFrame  # a row for each subject, model and training size
@@ -28,8 +28,6 @@ class StudyResult:
     speller: pd.DataFrame | None  # character accuracy and bits a minute, by repetitions
     trial_lengths: pd.DataFrame | None  # accuracy and bits a minute, by the test trials' length
     replay: pd.DataFrame | None  # a row for each decision of a replay, with its time and bits
-    similarity: pd.DataFrame | None  # (n_subjects, n_subjects): how alike their classes differ
-    patterns: Patterns | None
     notes: list[str]  # what was left out or changed
     replay_notes: list[str]  # those of them that say how each model took part in a replay
     protocol: Protocol

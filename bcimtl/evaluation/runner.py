@@ -22,6 +22,7 @@ from bcimtl.evaluation.baselines import Baseline
 from bcimtl.evaluation.baselines.features import WholeEpochs
 from bcimtl.evaluation.controls.decoded import control_contenders, shuffle_subjects
 from bcimtl.evaluation.controls.probes import probe_features
+from bcimtl.evaluation.description.describe import describe
 from bcimtl.evaluation.execution.cache import Cache
 from bcimtl.evaluation.execution.epoch_store import EpochStore
 from bcimtl.evaluation.execution.folds import FoldMaker
@@ -102,7 +103,7 @@ def run_study(
             folder = None if scheduler else Path(stack.enter_context(TemporaryDirectory("-bcimtl")))
             store = EpochStore(data.source, protocol, folder)
         study = _fit(data, transformers, estimators, protocol, Cache(cache), store, fit, progress)
-        return assess(study)
+        return describe(assess(study), study, fit, progress)
 
 
 def _fit(

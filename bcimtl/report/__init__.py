@@ -3,6 +3,7 @@
 from bcimtl.report.answer import answer
 from bcimtl.report.figures import (
     plot_confusions,
+    plot_effects,
     plot_learning_curves,
     plot_pairs,
     plot_patterns,
@@ -23,6 +24,7 @@ __all__ = [
     "answer",
     "methods",
     "plot_confusions",
+    "plot_effects",
     "plot_learning_curves",
     "plot_pairs",
     "plot_patterns",

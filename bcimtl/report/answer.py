@@ -13,7 +13,7 @@ from bcimtl.report.wording import (
     SIGNIFICANCE,
     counted,
     joined,
-    p_value,
+    p_clause,
     shown_apart,
     size_phrase,
     too_few,
@@ -99,7 +99,7 @@ def _comparison(study: StudyResult, other: str) -> str:
     if p < SIGNIFICANCE:
         metric = shown_apart(metric, abs(change) - margin, 0)
     low, high = (metric.number(change + side * margin, "+") for side in (-1, 1))
-    evidence = f"95% interval {low} to {high}, p {'= ' * int(p >= 0.001)}{p_value(p)}"
+    evidence = f"95% interval {low} to {high}, {p_clause(p)}"
     if row["n_comparisons"] > 1:
         evidence += f", both corrected for {row['n_comparisons']} comparisons"
     if p < SIGNIFICANCE:

@@ -1,6 +1,6 @@
 """A study's methods as a paragraph for a paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from bcimtl.decoding import ParadigmFeatures
 from bcimtl.evaluation.alone import decoder_in
@@ -17,7 +17,9 @@ _MOST_COUNTED = 8  # classes
 
 def methods(study: StudyResult) -> str:
     """The data, models, protocol, statistics, seed and software versions, in prose."""
-    parts = _data(study), describe_models(study), _splits(study), _guards(study), _statistics(study)
+    parts: tuple[Iterable[str], ...]
+    parts = _data(study), describe_models(study), _splits(study), _guards(study)
+    parts += _statistics(study), _effects(study)
     software = joined([f"{name} {number}" for name, number in versions().items()])
     closing = f"The seed was {study.protocol.seed}, and the software {software}."
     return " ".join([*(sentence for part in parts for sentence in part), closing])
@@ -222,3 +224,15 @@ def _statistics(study: StudyResult) -> Iterator[str]:
         )
     if study.guessed.any():
         yield "A model was not compared at sizes where it had too few trials to do more than guess."
+
+
+def _effects(study: StudyResult) -> Iterator[str]:
+    if study.effects is None:
+        return
+    measure = "log power" if study.effects["unit"].iloc[0] == "dB" else "potential"
+    has_traits = study.effects["term"].nunique() > 1
+    yield (
+        f"To describe the cohort, each subject's difference between the classes in mean {measure} "
+        f"was {'regressed on the groups and covariates' if has_traits else 'averaged'} across "
+        "subjects, and tested by sign flipping, with a family-wise error rate of 5% over each map."
+    )

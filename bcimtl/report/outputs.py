@@ -13,6 +13,8 @@ OUTPUTS = ("results.csv", "predictions.csv", "report.html")
 _TABLES = (
     *("summary", "differences", "differences_by_size", "trials_saved"),
     *("controls", "sessions", "speller", "trial_lengths", "replay", "replay_summary"),
+    *("effects", "effect_tests", "findings", "effect_cautions", "responses", "response_effects"),
+    *("share_reaching", "subjects_needed", "mixture_groups", "common_share"),
 )
 ALL_OUTPUTS = (
     *OUTPUTS,
@@ -39,10 +41,12 @@ def write_outputs(
     tables = {name: table for name in _TABLES if (table := getattr(study, name)) is not None}
     report = render_report(study, figures, title, study_file).encode()
     main = to_csv(study.results), to_csv(study.predictions), report
+    # The whole map has too many rows to read in a sheet, and its findings stand for it there.
+    sheets = {name: table for name, table in tables.items() if name != "effects"}
     contents = {
         **{f"figures/{name}.svg": figures.get(name) for name in PLOTS},
         **{f"tables/{n}.csv": to_csv(tables[n]) if n in tables else None for n in _TABLES},
-        "tables/workbook.xlsx": to_workbook({"results": study.results, **tables}),
+        "tables/workbook.xlsx": to_workbook({"results": study.results, **sheets}),
         **dict(zip(OUTPUTS, main, strict=True)),
     }
     replace_together(Path(folder), contents)

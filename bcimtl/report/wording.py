@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.evaluation.scoring.metrics import Metric
 from bcimtl.evaluation.scoring.scores import CONFIDENCE, SIZE_UNITS
+from bcimtl.evaluation.scoring.statistics import FEWEST_SUBJECTS
 from bcimtl.evaluation.splitting.protocol import Size
 
 SIGNIFICANCE = 1 - CONFIDENCE
 _MOST_DIGITS = 6
-FEWEST_SUBJECTS = 6
-"""Five subjects all favour one of two equal models in one study out of sixteen."""
 
 
 def too_few(study: StudyResult) -> bool:
@@ -68,6 +69,19 @@ def p_value(p: float) -> str:
     if p != p:
         return "undefined"
     return "< 0.001" if p < 0.001 else f"{min(p, 0.049) if p < SIGNIFICANCE else p:.3f}"
+
+
+def p_clause(p: float) -> str:
+    """Word a p value, such as `p = 0.041` or `p < 0.001`."""
+    return f"p {'= ' * int(not p < 0.001)}{p_value(p)}"
+
+
+def significant(value: float, digits: int, sign: str = "") -> str:
+    """A number with at least so many significant digits, and no exponent."""
+    if not np.isfinite(value):
+        return "unknown"
+    decimals = max(0, digits - 1 - int(np.floor(np.log10(abs(value) or 1))))
+    return f"{value:{sign},.{decimals}f}"
 
 
 def shown_apart(metric: Metric, first: float, second: float) -> Metric:

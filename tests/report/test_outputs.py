@@ -115,10 +115,10 @@ def test_the_workbook_keeps_every_name_as_text(study, tmp_path):
 def test_figures_are_saved_and_those_of_an_earlier_study_go(study, tmp_path):
     write_outputs(study, tmp_path)
     before = contents(tmp_path / "figures")
-    assert {"learning_curves.svg", "pairs.svg", "patterns.svg", "similarity.svg"} < before.keys()
+    assert {"learning_curves.svg", "pairs.svg", "effects.svg", "similarity.svg"} < before.keys()
     assert all(ElementTree.fromstring(svg).tag.endswith("svg") for svg in before.values())
-    write_outputs(replace(study, patterns=None), tmp_path)
-    assert contents(tmp_path / "figures") == {n: before[n] for n in before if n != "patterns.svg"}
+    write_outputs(replace(study, effects=None, effect_tests=None, patterns=None), tmp_path)
+    assert contents(tmp_path / "figures") == {n: before[n] for n in before if n != "effects.svg"}
 
 
 @pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])

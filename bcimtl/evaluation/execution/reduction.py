@@ -61,6 +61,7 @@ class ReducedCohort:
     sites: Mapping[str, ArtefactChannels] = field(default_factory=dict)
     coverage: Mapping[str, Mask] = field(default_factory=dict)  # for summaries of some trials only
     own: OwnEpochs | None = None
+    outlines: Mapping[str, SubjectOutline] = field(default_factory=dict)  # as they were recorded
 
     def per_row(self, values: NDArray | pd.Series) -> NDArray:
         """Repeat each trial's value for its windows."""
@@ -156,9 +157,8 @@ def reduce_cohort(cohort: Cohort, summarise: Summariser, progress: Progress) -> 
             len(_commonest_axes(own)) == len(own) and len({x.reference for x in layouts}) == 1,
         )
     notes = _notes(cohort, outlines)
-    return ReducedCohort(
-        trials, joined, notes, alike, len(rows.data), axes, rows.axes(), sites, coverage, stored
-    )
+    shapes = len(rows.data), axes, rows.axes()
+    return ReducedCohort(trials, joined, notes, alike, *shapes, sites, coverage, stored, own)
 
 
 def _reduce_each(

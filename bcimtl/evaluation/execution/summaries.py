@@ -66,6 +66,7 @@ class SubjectOutline:
         described = [
             self.table.to_dict("list"),
             [axes.data.shape, float(axes.sfreq), list(axes.ch_names), float(axes.tmin)],
+            axes.positions and {name: list(map(float, at)) for name, at in axes.positions.items()},
             self.reference,
             self.notes,
             {name: [each.kind, each.values.tolist()] for name, each in self.fingerprints.items()},
@@ -78,12 +79,14 @@ class SubjectOutline:
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
         """Decode an outline from a cache."""
-        table, (shape, *axes), reference, notes, prints, hashes, is_flat, sites = json.loads(
-            entry["json"].item()
+        table, (shape, *axes), places, reference, notes, prints, hashes, is_flat, sites = (
+            json.loads(entry["json"].item())
         )
         prints = {name: Fingerprint(tuple(kind), np.array(v)) for name, (kind, v) in prints.items()}
         described = reference, tuple(notes), prints, hashes, np.array(is_flat), sites
-        return cls(pd.DataFrame(table), Signals(np.empty(shape), *axes), *described)
+        positions = places and {name: tuple(at) for name, at in places.items()}
+        signals = Signals(np.empty(shape), *axes, positions=positions)
+        return cls(pd.DataFrame(table), signals, *described)
 
 
 @dataclass(frozen=True)

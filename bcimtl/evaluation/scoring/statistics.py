@@ -11,6 +11,9 @@ from scipy import stats
 from bcimtl.evaluation.scoring.metrics import EXPLAINED, METRICS, Metric
 from bcimtl.evaluation.scoring.scores import CONFIDENCE, size_column
 
+FEWEST_SUBJECTS = 6
+"""Five subjects all favour one of two equal models in one study out of sixteen."""
+
 _N_RESAMPLES = 2000
 _TIE = 1e-9
 

@@ -1,9 +1,7 @@
 """Descriptions of a cohort from all its trials. They come after the scores, and never feed them."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +11,10 @@ from sklearn.base import clone
 from bcimtl import features as f
 from bcimtl.evaluation.digests import digest
 from bcimtl.evaluation.execution.cache import Cache
-from bcimtl.evaluation.execution.folds import FoldMaker
 from bcimtl.evaluation.execution.inputs import FeatureSet, NamedModel
 from bcimtl.evaluation.execution.reduction import TABLE, ReducedCohort
 from bcimtl.evaluation.splitting.plan import SplitPlan
-from bcimtl.paradigms.locked import CodeModulated, LockedParadigm, LockedSteadyState
+from bcimtl.paradigms.locked import CodeModulated, LockedSteadyState
 
 _COLUMNS = ["subject", "class", "channel", "value"]
 
@@ -98,20 +95,9 @@ def feature_patterns(
     )
 
 
-def decoder_patterns(decoder: NamedModel, maker: FoldMaker, seed: int, cache: Cache) -> Patterns:
-    """The forward patterns of a Decoder that is fitted on every trial."""
-    key = digest("patterns", decoder.model, maker.key(decoder, []), seed)
-    entry: Any = cache.get(key)
+def decoder_patterns(decoder: NamedModel, table: pd.DataFrame, waves: pd.DataFrame) -> Patterns:
+    """From a Decoder's `patterns` and, for a locked paradigm, its `time_courses`."""
     paradigm = decoder.model.check_settings()
-    if entry is None:
-        everything = np.ones(len(decoder.plan.trials), dtype=bool)
-        fold = maker.fold(decoder, everything, ~everything, seed)
-        fitted = decoder.model.fit_fold(fold)
-        waves = fitted.time_courses() if isinstance(paradigm, LockedParadigm) else pd.DataFrame()
-        columns = [each.to_dict("list") for each in (fitted.patterns(), waves)]
-        entry = {"json": np.array(json.dumps(columns).encode())}
-        cache.put(key, entry)
-    table, waves = map(pd.DataFrame, json.loads(entry["json"].item()))
     if isinstance(paradigm, LockedSteadyState) and waves.empty:  # The responses were not locked.
         paradigm = paradigm.unlocked
     elif isinstance(paradigm, CodeModulated):  # Every code is made of the same flashes.

@@ -74,6 +74,7 @@ class Protocol(Settings):
     main_model: ModelName | None = None  # the model that the report leads with
     references: Names | None = None  # the models that it is held against
     controls: bool = True
+    describe: bool = True  # whether the cohort is described too: its effects, people and groups
     shuffle_labels: bool = False
     seed: NonNegativeInt = 0
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 import mne
 import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
@@ -15,13 +13,11 @@ from bcimtl.data.channels import tidy
 from bcimtl.data.names import natural
 from bcimtl.errors import InputError, suggest
 from bcimtl.evaluation.result import StudyResult
+from bcimtl.report.figures.scalp import COLOUR_MAP, draw_bars, draw_head, fits_a_head
 from bcimtl.report.figures.style import COLOURS, GREY, WIDTH, grid, shortened, styled
 
 _MOST_NAMED = 55  # subjects on an axis; with more, the two axes name different ones
-_FEWEST_ON_A_HEAD = 6  # channels; fewer leave a map to the interpolation
-_FEWEST_FOR_CUBICS = 16  # channels; between fewer, a cubic overshoots and invents a focus
 _MOST_WAVES = 4
-_COLOURS = "RdBu_r"
 
 
 @styled
@@ -36,7 +32,7 @@ def plot_similarity(study: StudyResult) -> Figure:
     side = min(3.0 + 0.14 * n, WIDTH - 0.8)
     figure = Figure((side + 0.8, side), layout="constrained")
     axes, scale = figure.subplots(), CenteredNorm(halfrange=max(np.nanmax(np.abs(values)), 0.1))
-    image = axes.imshow(values[np.ix_(order, order)], _COLOURS, scale, interpolation="none")
+    image = axes.imshow(values[np.ix_(order, order)], COLOUR_MAP, scale, interpolation="none")
     axes.set_facecolor("#bdbdbd")
     names = [shortened(name, 14) for name in study.similarity.index[order]]
     step = -(-n // _MOST_NAMED)
@@ -77,19 +73,22 @@ def plot_patterns(study: StudyResult, subjects: Sequence[str | int] = ()) -> Fig
     placed = list(
         {tidy(name): name for name in channels if tidy(name) in montage.ch_names}.values()
     )
-    on_head = len(placed) >= max(_FEWEST_ON_A_HEAD, 0.8 * len(channels))  # the ears are not on it
+    on_head = fits_a_head(len(placed), len(channels))
+    if on_head:
+        info = mne.create_info(list(map(tidy, placed)), 1.0, "eeg")
+        info.set_montage(montage, verbose="error")
     height = 2.5 if on_head else min(1.0 + 0.16 * len(channels), 6)
     abreast = min(n_classes if len(subjects) else len(maps), 5)
     figure, panels = grid(len(maps), abreast, height, 3.0, sharex=not on_head, sharey=not on_head)
     scale = CenteredNorm(halfrange=max(values.abs().max() for values in maps.values()) or 1)
     for axes, (title, values) in zip(panels, maps.items(), strict=True):
         if on_head:
-            _draw_head(axes, values[placed], montage, scale)
+            draw_head(axes, values[placed], info, scale)
         else:
-            _draw_bars(axes, values[channels], scale)
+            draw_bars(axes, values[channels], scale)
         axes.set_title(shortened(str(title), 30), fontsize=10)
     if on_head:
-        figure.colorbar(ScalarMappable(scale, _COLOURS), ax=panels, shrink=0.7)
+        figure.colorbar(ScalarMappable(scale, COLOUR_MAP), ax=panels, shrink=0.7)
     return figure
 
 
@@ -115,28 +114,3 @@ def plot_response(study: StudyResult) -> Figure:
     figure.supxlabel("Time (s)", fontsize=10)
     figure.supylabel("Amplitude, in units of the EEG's", fontsize=10)
     return figure
-
-
-def _draw_head(
-    axes: Axes, values: pd.Series, montage: mne.channels.DigMontage, scale: CenteredNorm
-) -> None:
-    info = mne.create_info([tidy(name) for name in values.index], 1.0, "eeg")
-    info.set_montage(montage, verbose="error")
-    options = {"cmap": _COLOURS, "cnorm": scale, "contours": 0, "extrapolate": "local", "res": 128}
-    if len(values) < _FEWEST_FOR_CUBICS:
-        options["image_interp"] = "linear"
-    with mne.use_log_level("error"):
-        mne.viz.plot_topomap(values.to_numpy(), info, axes=axes, show=False, **options)
-
-
-def _draw_bars(axes: Axes, values: pd.Series, scale: CenteredNorm) -> None:
-    places = range(len(values))
-    axes.barh(
-        places,
-        values,
-        color=ScalarMappable(scale, _COLOURS).to_rgba(np.sign(values) * 0.7 * scale.halfrange),
-    )
-    named = places[:: -(-len(values) // 32)]
-    axes.set_yticks(named, [shortened(values.index[place], 14) for place in named])
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_ylim(len(values) - 0.5, -0.5)

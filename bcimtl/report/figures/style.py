@@ -25,7 +25,7 @@ _MARKERS = "osD^vP"
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
-class _ShownFigure(Figure):
+class ShownFigure(Figure):
     """A figure that a notebook displays even if pyplot has not been used."""
 
     def _repr_png_(self) -> bytes:
@@ -60,7 +60,7 @@ def grid(
     """A figure of panels in rows. `height` is a row's, and `width` a panel's largest, in inches."""
     n_rows = -(-n_panels // abreast)
     n_columns = -(-n_panels // n_rows)
-    figure = _ShownFigure(
+    figure = ShownFigure(
         (min(WIDTH, n_columns * width), n_rows * height + 0.4), layout="constrained"
     )
     panels = list(figure.subplots(n_rows, n_columns, squeeze=False, **shared).flat)
