@@ -79,8 +79,7 @@ def test_a_feature_that_peeks_at_the_labels_fails_the_shuffle_control(monkeypatc
         return [(labels[rows] == "class 1")[:, None] * 1.0 for rows in (train, test)]
 
     monkeypatch.setattr(FoldMaker, "matrices", leaky)
-    monkeypatch.setattr("bcimtl.evaluation.assessment._descriptions", lambda study: (None, None))
-    assert "Test trials may be leaking" in quick(cohort()[0]).cautions[0]
+    assert "Test trials may be leaking" in quick(cohort()[0], describe=False).cautions[0]
 
 
 def test_swapped_triggers_are_pointed_out():
