@@ -39,7 +39,9 @@ def subject_maps(
         return None
     epochs = trials.epochs
     axes = [each for each, size in zip(epochs.axes, epochs.sizes, strict=True) if size]
-    measure = plan_measure(paradigm.effect_map, paradigm.band, paradigm.frequencies, axes)
+    measure = plan_measure(
+        paradigm.effect_map, paradigm.band, paradigm.frequencies, axes, paradigm.period
+    )
     rows = (np.flatnonzero(owners == owner) for owner in range(len(subjects)))
     cohort = ((epochs.select(own), trials.codes[own]) for own in rows)
     cap = widened_cap(cap, axes)

@@ -1,6 +1,6 @@
 """From the subjects' maps to each term's map, with intervals and a test over the whole of it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bcimtl.effects.maps import Contrast, Contrasts, SubjectMaps
-from bcimtl.effects.regression import project, regress
+from bcimtl.effects.regression import by_subjects, regress
 from bcimtl.effects.result import EffectMap, Effects
-from bcimtl.effects.significance import Scores, draw_flips, flip_variances, judge_maps
+from bcimtl.effects.scores import draw_flips, term_scores
+from bcimtl.effects.significance import Scores, judge_maps
 from bcimtl.effects.smoothing import Scale, plan_scales
 from bcimtl.effects.terms import Design, Term, chosen_traits, designs, usable_traits
 from bcimtl.errors import InputError, listing
@@ -95,11 +96,11 @@ def _estimate(
     flips = draw_flips(design.rows)
     distinct = terms[:1] if is_mirrored else terms
     estimates = [_intervals(design, term, sample, interval) for term in distinct]
-    scores = [
-        each
-        for term, (_, low, high) in zip(distinct, estimates, strict=True)
-        for each in _scores(design, term, sample, (low > 0) * 1 - (high < 0), flips)
-    ]
+    values, scores = sample.values / sample.noise[:, None, None], []
+    for term, (_, low, high) in zip(distinct, estimates, strict=True):
+        own, variances = term_scores(design, term, values, sample.present, sample.deviations, flips)
+        signs = (low > 0) * 1 - (high < 0)
+        scores += [Scores(each, variances, side) for each, side in zip(own, signs, strict=True)]
     verdict = judge_maps(scores, scales, flips)
     clear = np.reshape(verdict.clear, (len(distinct), *sample.values.shape[1:]))
     found = []
@@ -115,55 +116,12 @@ def _estimate(
     return found
 
 
-def _by_wearers(present: NDArray[np.bool_]) -> Iterator[tuple[NDArray, NDArray]]:
-    """Each set of channels that the same subjects have, as (subjects, channels)."""
-    patterns, inverse = np.unique(present, axis=1, return_inverse=True)
-    for index, rows in enumerate(patterns.T):
-        yield np.flatnonzero(rows), np.flatnonzero(inverse.ravel() == index)
-
-
 def _intervals(design: Design, term: Term, sample: _Sample, interval: float) -> NDArray:
     """Value, low and high (3, n_contrasts, n_channels, n_frequencies, n_times), or NaN."""
     found = np.full((3, *sample.values.shape[1:]), np.nan)
-    for rows, channels in _by_wearers(sample.present):
+    for rows, channels in by_subjects(sample.present):
         y = sample.values[:, :, channels][rows]
         model = design.matrix[rows], term.weights, sample.deviations[rows]
         if len(rows) and (estimate := regress(y.reshape(len(y), -1), *model, interval)):
             found[:, :, channels] = np.reshape(estimate, (3, *y.shape[1:]))
     return found
-
-
-def _scores(
-    design: Design, term: Term, sample: _Sample, signs: NDArray, flips: NDArray
-) -> list[Scores]:
-    """Each contrast's scores. Every channel has its own fit, to the subjects who have it.
-
-    A subject is weighed by the size of their residuals over the whole map, which no flip changes.
-    Thousands of cells make that precise, so groups with unequal variances become comparable.
-    """
-    values = np.moveaxis(sample.values / sample.noise[:, None, None], 0, -1).astype(np.float32)
-    deviations, wearers = sample.deviations, list(_by_wearers(sample.present))
-    for _ in range(3):
-        scores = np.zeros_like(values)
-        variances = np.zeros((values.shape[1], flips.shape[1]), np.float32)
-        squares, expected = np.zeros((2, len(deviations)))
-        for rows, channels in wearers:
-            if (fit := project(design.matrix[rows], term.weights, deviations[rows])) is None:
-                continue
-            nuisance, estimator = fit.nuisance, fit.estimator / np.linalg.norm(fit.estimator)
-            y = values[:, channels][..., rows] / deviations[rows].astype(np.float32)
-            residuals = y.reshape(-1, len(rows))
-            residuals -= residuals @ nuisance.astype(np.float32) @ nuisance.T.astype(np.float32)
-            squares[rows] += np.einsum("vi,vi->i", residuals, residuals)
-            expected[rows] += len(residuals) * (1 - np.sum(nuisance**2, axis=1))
-            own = np.zeros((*y.shape[:-1], len(deviations)), np.float32)
-            own[..., rows] = residuals.reshape(y.shape) * estimator.astype(np.float32)
-            scores[:, channels] = own
-            variances[channels] = flip_variances(estimator, nuisance, flips[rows])
-        if not (seen := (expected > 1e-6) & (squares > 0)).any():
-            break
-        deviations = deviations.copy()
-        deviations[seen] *= np.sqrt(squares[seen] / expected[seen])
-        deviations[~seen] = np.median(deviations[seen])
-        deviations = deviations.clip(min=np.median(deviations[seen]) / 4)
-    return [Scores(own, variances, side) for own, side in zip(scores, signs, strict=True)]

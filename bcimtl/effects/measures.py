@@ -4,23 +4,24 @@ A measure fixes its frequencies and times for the whole cohort, whatever each su
 It is a few matrix products in single precision, because every fit of a Decoder pays for it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.fft import idct
 
 from bcimtl.data.trials import Signals
-from bcimtl.signal.cosine import cosine_frequencies, fade
 from bcimtl.signal.trends import without_trend
 
 MapKind = Literal["waveform", "spectrogram", "spectrum"]
 
 _WAVEFORM_TOP = 40.0  # Hz; a waveform keeps at least these frequencies.
 _SAMPLES_A_CYCLE = 2.5
+_LOBES = 8  # of the interpolating sinc, on each side
+_BLOCK = 128  # times
 _SPECTROGRAM_WINDOW = 0.5  # s
 _SPECTRUM_WINDOW = 2.0  # s
 _MOST_TIMES = 16  # of a spectrogram; a longer epoch has more windows in each.
@@ -29,16 +30,23 @@ _MOST_FREQUENCIES = 128
 
 @dataclass(frozen=True)
 class Waveform:
-    """The signal at `times`. It is low-passed only if these are sparser than its samples."""
+    """The signal at `times`. It is low-passed only if these are sparser than its samples.
+
+    If the stimulus repeats, the signal is averaged over its cycles.
+    """
 
     times: tuple[float, ...]  # s
     sfreq: float  # Hz
     h_freq: float = np.inf  # Hz, the top of the Decoder's band
+    delays: tuple[float, ...] = (0.0,)  # s, of each cycle
     frequencies = (np.nan,)
 
     def __call__(self, x: NDArray, sfreq: float, tmin: float) -> NDArray:
         """Map signals (n, n_samples) to (n, 1, n_times)."""
-        return (x @ _resampling(self, x.shape[1], sfreq, tmin))[:, None]
+        found = np.zeros((len(x), len(self.times)), np.float32)
+        for samples, times, weights in _resampling(self, x.shape[1], sfreq, tmin):
+            found[:, times] += x[:, samples] @ weights
+        return found[:, None]
 
 
 @dataclass(frozen=True)
@@ -86,19 +94,22 @@ Measure = Waveform | Power
 
 
 def plan_measure(
-    kind: MapKind, band: tuple[float, float], lines: Sequence[float], parts: Sequence[Signals]
+    kind: MapKind,
+    band: tuple[float, float],
+    lines: Sequence[float],
+    parts: Sequence[Signals],
+    period: float | None = None,
 ) -> Measure:
     """The measure over the times and frequencies that all `parts` cover.
 
     `lines` are flicker rates in Hz, which a spectrum holds exactly, as it does their harmonics.
+    `period` is the time in seconds after which a waveform's stimulus repeats.
     """
     start = max(part.tmin for part in parts)
     last = min(part.tmin + (part.data.shape[2] - 1) / part.sfreq for part in parts)
     sfreq = min(part.sfreq for part in parts)
     if kind == "waveform":
-        rate = sfreq / max(1, int(sfreq / _SAMPLES_A_CYCLE / max(_WAVEFORM_TOP, band[1]) + 1e-6))
-        n_times = int((last - start) * rate + 1e-6) + 1
-        return Waveform(tuple(start + np.arange(n_times) / rate), rate, band[1])
+        return _plan_waveform(start, last, sfreq, band[1], period)
 
     duration = last - start + 1 / sfreq
     if kind == "spectrum":
@@ -118,6 +129,20 @@ def plan_measure(
     return Power(frequencies, starts, length, pooled, hop)
 
 
+def _plan_waveform(
+    start: float, last: float, sfreq: float, h_freq: float, period: float | None
+) -> Waveform:
+    """Every so many samples, as few as hold the Decoder's band and an ERP's frequencies."""
+    rate = sfreq / max(1, int(sfreq / _SAMPLES_A_CYCLE / max(_WAVEFORM_TOP, h_freq) + 1e-6))
+    times = start + np.arange(int((last - start) * rate + 1e-6) + 1) / rate
+    if period is None or last - period <= max(start, 0):
+        return Waveform(tuple(times), rate, h_freq)
+    times = times[times > -1e-9]
+    times = times[times < times[0] + period - 1e-9]
+    n_cycles = int((last - times[-1]) / period + 1e-6) + 1
+    return Waveform(tuple(times), rate, h_freq, tuple(period * np.arange(n_cycles)))
+
+
 def _frequencies(
     band: tuple[float, float], step: float, lines: Sequence[float], nyquist: float
 ) -> tuple[float, ...]:
@@ -131,27 +156,34 @@ def _frequencies(
     return tuple(np.union1d(grid[is_free], exact)) or ((band[0] + top) / 2,)
 
 
-def _cached(function: Callable[..., NDArray]) -> Callable[..., NDArray]:
-    """Most subjects share their axes, and so their matrices."""
-    return lru_cache(maxsize=4)(lambda *axes: function(*axes).astype(np.float32))
+@lru_cache(maxsize=4)
+def _resampling(
+    measure: Waveform, n_samples: int, sfreq: float, tmin: float
+) -> list[tuple[slice, slice, NDArray]]:
+    """Lanczos interpolation with mirrored edges, as blocks of (samples, times, weights).
+
+    Blocks keep the cost in proportion to the epoch's length.
+    """
+    width = max(1, sfreq / measure.sfreq)
+    reach, blocks = int(np.ceil(_LOBES * width)), []
+    for delay, first in product(measure.delays, range(0, len(measure.times), _BLOCK)):
+        times = slice(first, first + _BLOCK)
+        centres = (np.array(measure.times[times]) + delay - tmin) * sfreq
+        taps = np.rint(centres).astype(int) + np.arange(-reach, reach + 1)[:, None]
+        lags = (taps - centres) / width
+        kernel = np.sinc(lags) * np.sinc(lags / _LOBES) * (np.abs(lags) < _LOBES)
+        taps = np.minimum(taps % (2 * n_samples), (-1 - taps) % (2 * n_samples))
+        weights = np.zeros((np.ptp(taps) + 1, len(centres)), np.float32)
+        kernel /= kernel.sum(axis=0) * len(measure.delays)
+        np.add.at(weights, (taps - taps.min(), np.arange(len(centres))), kernel)
+        blocks.append((slice(taps.min(), taps.max() + 1), times, weights))
+    return blocks
 
 
-@_cached
-def _resampling(measure: Waveform, n_samples: int, sfreq: float, tmin: float) -> NDArray:
-    """The matrix (n_samples, n_times) that evaluates a signal's cosine series at other times."""
-    frequencies, nyquist = cosine_frequencies(n_samples, sfreq), measure.sfreq / 2
-    response = np.ones(n_samples)
-    if not np.isclose(sfreq, measure.sfreq):
-        response = fade(frequencies, 2 * nyquist / _SAMPLES_A_CYCLE, nyquist)
-    delays = np.array(measure.times) - tmin + 0.5 / sfreq
-    cosines = response[:, None] * np.cos(2 * np.pi * frequencies[:, None] * delays)
-    return idct(cosines, axis=0) * 2
-
-
-@_cached
+@lru_cache(maxsize=4)
 def _fourier_kernel(frequencies: tuple[float, ...], size: int, sfreq: float) -> NDArray:
     """Tapered cosines and then sines (2 n_frequencies, size), which ignore a linear drift."""
     taper = np.hanning(size + 2)[1:-1]
     angles = 2 * np.pi * np.outer(frequencies, np.arange(size) / sfreq)
     waves = np.vstack([np.cos(angles), np.sin(angles)]) * taper
-    return without_trend(waves, 1) * np.sqrt(2 / sfreq / np.sum(taper**2))
+    return (without_trend(waves, 1) * np.sqrt(2 / sfreq / np.sum(taper**2))).astype(np.float32)

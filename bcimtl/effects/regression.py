@@ -6,6 +6,7 @@ Bell and McCaffrey's (2002), which are few when a few subjects decide the estima
 group or with a skewed covariate. For two groups this is close to Welch's interval.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,13 @@ class Projection(NamedTuple):
     def leverages(self) -> NDArray:
         """How much each subject's own value decides their fitted value."""
         return np.sum(self.basis**2, axis=1)
+
+
+def by_subjects(present: NDArray[np.bool_]) -> Iterator[tuple[NDArray, NDArray]]:
+    """The rows and columns of each set of channels that the same subjects have."""
+    patterns, inverse = np.unique(present, axis=1, return_inverse=True)
+    for index, rows in enumerate(patterns.T):
+        yield np.flatnonzero(rows), np.flatnonzero(inverse.ravel() == index)
 
 
 def project(matrix: NDArray, weights: NDArray, deviations: NDArray) -> Projection | None:

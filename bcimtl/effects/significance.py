@@ -1,36 +1,33 @@
 """Which cells of a map clearly differ from zero: a sign-flip score test over several scales.
 
-For one term, let a be its estimator with unit length, and r the residuals of the model in which
-the term is zero. Subject i's score in a cell is uᵢ = aᵢ rᵢ. If the term is zero, the scores are
-about as likely with their signs ε flipped (Hemerik, Goeman and Finos, 2020). Each flip is divided
-by the length of what the other terms leave of εa, which removes the bias that they cause in small
-samples (De Santis et al., 2025). Without other terms the test is exact.
+The subjects' scores u (see `scores`) are summed over windows of several sizes, so that focal and
+broad effects are both found. Each size has three statistics, made of the windows' sums |Σ εᵢ uᵢ|
+under the flips ε, over spreads that no flip changes:
 
-Scores are summed over windows of several sizes, so that focal and broad effects are both found.
-A window's statistic is |Σ εᵢ uᵢ| over a spread that no flip changes, and two spreads are used:
+- the largest sum over its own spread, √Σ uᵢ², which is a t test. That spread is moderated by the
+  usual one, which matters with few subjects.
+- the largest sum over the usual spread. This finds a response whose size varies between people.
+- the mass of the first kind above a threshold, as in a cluster test, but over the whole map.
 
-- its own, √Σ uᵢ², which makes it a t test. It is moderated by the channel's mean, which matters
-  with few subjects.
-- the noise of the trials alone. This finds a response whose size varies much between people.
-
-The largest statistic of each size and spread is standardised over the flips, and the largest of
-those is compared with its own distribution. So one threshold holds over the whole map (Nichols and
-Holmes, 2002).
+Each statistic is standardised over the flips, and the test's own is the sum of their exponentials
+(a non-parametric combination; Winkler et al., 2016). If that rejects, cells are located with the
+largest of the first two kinds, which has one threshold for the map (Nichols and Holmes, 2002).
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import logsumexp
 
 from bcimtl.effects.smoothing import Scale
 
 ALPHA = 0.05
-_N_FLIPS = 1000
-_FEWEST_TO_FLIP = 6  # Fewer subjects have under 20 distinct flips, so none could reach 5%.
-_PRIOR_SUBJECTS = 2  # what the channel's mean spread is worth
-_BATCH = 200_000  # statistics, which stay in the processor's cache
+_PRIOR_SUBJECTS = 2  # what the usual spread is worth
+_MASS_FROM = 1.8  # standard deviations
+_TIE = 1e-3  # Standardised statistics that are this close differ only by rounding.
+_BATCH = 100_000  # statistics, which stay in the processor's cache
 
 
 class Scores(NamedTuple):
@@ -48,66 +45,52 @@ class Verdict(NamedTuple):
     p_value: float  # of the hypothesis that every map is zero everywhere
 
 
-def draw_flips(rows: NDArray[np.bool_]) -> NDArray:
-    """Multipliers (n_subjects, n_flips) for the subjects of `rows`. The first changes nothing.
-
-    With too few subjects for signs, they are Gaussian. That is a rotation test (Langsrud, 2005),
-    which assumes that people vary normally.
-    """
-    n, random = int(rows.sum()), np.random.default_rng(0)
-    if n < _FEWEST_TO_FLIP:
-        own = random.standard_normal((n, _N_FLIPS))
-    elif 2 ** (n - 1) <= 1.1 * _N_FLIPS:  # A flip and its opposite give the same statistic.
-        own = 1 - 2 * (np.arange(2 ** (n - 1)) >> np.arange(n)[:, None] & 1)
-    else:
-        own = random.choice([-1, 1], (n, _N_FLIPS))
-    flips = np.ones((len(rows), own.shape[1]), np.float32)
-    flips[rows, 1:] = own[:, 1:]
-    return flips
-
-
-def flip_variances(estimator: NDArray, nuisance: NDArray, flips: NDArray) -> NDArray:
-    """The squared length (n_flips,) of what the `nuisance` leaves of each flipped estimator."""
-    flipped = estimator[:, None] * flips
-    left = np.sum(flipped**2, axis=0) - np.sum((nuisance.T @ flipped) ** 2, axis=0)
-    return left.clip(min=1e-6)
-
-
 def judge_maps(maps: Sequence[Scores], scales: Sequence[Scale], flips: NDArray) -> Verdict:
     """Test all the maps together."""
-    maxima = np.max([[_maxima(each, scale, flips) for scale in scales] for each in maps], axis=0)
-    centres, spreads = maxima.mean(axis=2), maxima.std(axis=2).clip(min=1e-12)
-    combined = np.max((maxima - centres[..., None]) / spreads[..., None], axis=(0, 1))
-    p_value = float(np.mean(combined >= combined[0] - 1e-4))
+    each = np.array([[_statistics(own, scale, flips) for scale in scales] for own in maps])
+    statistics = np.concatenate([each[:, :, :2].max(axis=0), each[:, :, 2:].sum(axis=0)], axis=1)
+    means, deviations = statistics.mean(axis=2), statistics.std(axis=2).clip(min=1e-4)
+    standardised = (statistics - means[..., None]) / deviations[..., None]
+    combined = logsumexp(standardised, axis=(0, 1))
+    p_value = float(np.mean(combined >= combined[0] - _TIE))
     if p_value > ALPHA:
-        return Verdict([np.zeros(each.signs.shape, bool) for each in maps], p_value)
-    critical = np.sort(combined)[-1 - int(ALPHA * len(combined))]
-    return Verdict([_locate(each, scales, centres + critical * spreads) for each in maps], p_value)
+        return Verdict([np.zeros(own.signs.shape, bool) for own in maps], p_value)
+    # The map may differ from zero although no one window passes. The best then stands for it.
+    largest = standardised[:, :2].max(axis=(0, 1))
+    critical = min(np.sort(largest)[-1 - int(ALPHA * len(largest))], largest[0] - _TIE)
+    thresholds = (means + critical * deviations)[:, :2]
+    return Verdict([_locate(own, scales, thresholds) for own in maps], p_value)
 
 
-def _spreads(windows: NDArray, channel_variances: NDArray) -> NDArray:
-    """The two spreads (2, n_channels, n_frequencies, n_times) of the windows' scores."""
+def _spreads(windows: NDArray, sizes: NDArray, centres: Any = ...) -> NDArray:
+    """The own and the usual spread of `windows`, whose `centres` decide what is usual."""
     own = np.vecdot(windows, windows)
+    ratios = (own / sizes)[centres]
+    usual = sizes * (np.median(ratios[ratios > 0]) if ratios.any() else 1)
     share = _PRIOR_SUBJECTS / (_PRIOR_SUBJECTS + windows.shape[-1])
-    moderated = (1 - share) * own + share * own.mean(axis=(1, 2), keepdims=True)
-    noise = np.broadcast_to(channel_variances[:, None, None], own.shape)
-    spreads = np.sqrt([moderated, noise], dtype=np.float32)
-    return np.where(spreads > 0, spreads, np.inf)
+    return np.sqrt([(1 - share) * own + share * usual, usual], dtype=np.float32)
 
 
-def _maxima(scores: Scores, scale: Scale, flips: NDArray) -> NDArray:
-    """The largest statistic (2, n_flips) among the windows of one scale, for each spread."""
+def _statistics(scores: Scores, scale: Scale, flips: NDArray) -> NDArray:
+    """The three statistics (3, n_flips) of one scale."""
     windows = scale.smooth(scores.values)
+    own, usual = _spreads(windows, scale.variances[scale.centres])
+    scaled = (windows / own[..., None]).reshape(len(windows), -1, len(flips))
+    ratios = (own / usual).reshape(len(windows), -1, 1)
     variances = scale.channels.weights[scale.channels.centres] ** 2 @ scores.variances
-    scaled = windows / _spreads(windows, variances[:, 0])[..., None]
-    scaled = scaled.reshape(2 * len(windows), -1, len(flips))
-    step = max(1, _BATCH // scaled.shape[1] // flips.shape[1])
-    largest = np.empty((len(scaled), flips.shape[1]), np.float32)
-    for first in range(0, len(scaled), step):
-        sums = scaled[first : first + step] @ flips
-        np.abs(sums, out=sums).max(axis=1, out=largest[first : first + step])
     lengths = np.sqrt(variances.clip(min=1e-12) / variances[:, :1].clip(min=1e-12))
-    return np.max(largest.reshape(2, len(windows), -1) / lengths, axis=1)
+    found = np.zeros((3, flips.shape[1]))
+    step = max(1, _BATCH // scaled.shape[1] // flips.shape[1])
+    for first in range(0, len(scaled), step):
+        batch = slice(first, first + step)
+        sums = scaled[batch] @ flips
+        np.abs(sums, out=sums)
+        sums /= lengths[batch, None]
+        found[0] = np.maximum(found[0], sums.max(axis=(0, 1)))
+        found[1] = np.maximum(found[1], np.max(sums * ratios[batch], axis=(0, 1)))
+        sums -= _MASS_FROM
+        found[2] += np.maximum(sums, 0, out=sums).sum(axis=(0, 1))
+    return found
 
 
 def _locate(scores: Scores, scales: Sequence[Scale], thresholds: NDArray) -> NDArray[np.bool_]:
@@ -120,7 +103,7 @@ def _locate(scores: Scores, scales: Sequence[Scale], thresholds: NDArray) -> NDA
     cells, strongest = left[..., 0].copy(), (1.0, clear)
     for scale, threshold in zip(scales, thresholds, strict=True):
         windows = scale.smooth(scores.values, everywhere=True)
-        spreads = _spreads(windows, scale.channels.weights**2 @ scores.variances[:, 0])
+        spreads = _spreads(windows, scale.variances, scale.centres)
         limits = np.min(spreads * threshold[:, None, None, None], axis=0)
         excess = scale.smooth(left, everywhere=True)[..., 0] / limits
         clear = clear | (excess * scores.signs > 1)

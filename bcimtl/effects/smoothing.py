@@ -29,9 +29,18 @@ class Scale(NamedTuple):
     times: Windows
 
     @property
-    def size(self) -> float:
-        """About how many cells a window covers."""
-        return float(np.prod([axis.weights.sum(axis=1).mean() for axis in self]))
+    def centres(self) -> tuple[NDArray, ...]:
+        """The index of the windows that stand for all."""
+        return np.ix_(*(axis.centres for axis in self))
+
+    @property
+    def variances(self) -> NDArray:
+        """How the windows' variances compare, as those at a map's edges cover fewer cells.
+
+        Noise is taken to lie halfway between independent cells and cells that move together.
+        """
+        axes = (np.linalg.norm(each.weights, axis=1) * each.weights.sum(axis=1) for each in self)
+        return np.einsum("c,f,t->cft", *axes)
 
     def smooth(self, maps: NDArray, everywhere: bool = False) -> NDArray:
         """The windows' sums over maps (n_channels, n_frequencies, n_times, n), at their centres."""
@@ -60,7 +69,7 @@ def plan_scales(directions: NDArray, n_frequencies: int, n_times: int) -> list[S
     others = [(_along(n_frequencies, f), _along(n_times, t)) for f, t in widths]
     spatial = [each for index, each in enumerate(spatial) if each.width or not index]
     scales = [Scale(channels, *rest) for channels, rest in product(spatial, others)]
-    return sorted(scales, key=lambda scale: scale.size)
+    return sorted(scales, key=lambda scale: scale.variances.mean())
 
 
 def _along(n: int, width: float) -> Windows:

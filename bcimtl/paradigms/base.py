@@ -67,6 +67,11 @@ class Paradigm(ABC):
         return []
 
     @property
+    def period(self) -> float | None:
+        """The seconds after which every code repeats, if the stimuli are codes."""
+        return None
+
+    @property
     def highest_needed(self) -> float:
         """The highest frequency, in Hz, that a recording must hold to be of any use."""
         return max(self.frequencies, default=sum(self.band) / 2)

@@ -218,6 +218,11 @@ class CodeModulated(LockedParadigm):
         return cls(band, frame_rate=checked_frame_rate(stimuli["frame_rate"])).with_targets(targets)
 
     @property
+    def period(self) -> float:
+        assert self.stimuli.codes is not None
+        return self.stimuli.codes.shape[1] / self.frame_rate
+
+    @property
     def highest_needed(self) -> float:
         return self.frame_rate / 2
 
