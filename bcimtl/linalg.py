@@ -24,13 +24,27 @@ def power(matrices: NDArray, exponent: float) -> NDArray:
 
 def mean_diagonal(matrices: NDArray) -> NDArray:
     """The mean of each matrix's diagonal, (...,)."""
-    return np.trace(matrices, axis1=-2, axis2=-1) / matrices.shape[-1]
+    return matrices.trace(axis1=-2, axis2=-1) / matrices.shape[-1]
 
 
 def gram(terms: NDArray) -> NDArray:
     """The products between the last axis's entries, summed over the other axes."""
     rows = terms.reshape(-1, terms.shape[-1])
     return rows.T @ rows
+
+
+def times(rows: NDArray, matrices: NDArray) -> NDArray:
+    """`rows @ matrices`. A matrix that all share takes one product, where NumPy would loop."""
+    if matrices.ndim > 2:
+        return rows @ matrices
+    product = rows.reshape(-1, len(matrices)) @ matrices
+    return product.reshape(*rows.shape[:-1], matrices.shape[1])
+
+
+def median(values: NDArray) -> NDArray:
+    """The median along the first axis. NumPy sorts several times as fast as it selects."""
+    ranked = np.sort(values, axis=0)
+    return (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
 
 
 def oas(covariances: NDArray, n_samples: float, least_share: float = 0) -> NDArray:
@@ -41,11 +55,15 @@ def oas(covariances: NDArray, n_samples: float, least_share: float = 0) -> NDArr
     """
     n = covariances.shape[-1]
     level = mean_diagonal(covariances)[..., None, None]
-    square = np.mean(covariances**2, axis=(-2, -1), keepdims=True)
-    gain, spread = square + level**2, (n_samples + 1) * (square - level**2 / n)
-    share = np.divide(gain, spread, out=np.ones_like(gain), where=spread > gain)
-    share = share.clip(min=least_share)
+    square = np.square(covariances).sum(axis=(-2, -1), keepdims=True) / n**2
+    share = np.maximum(oas_share(level, square, n, n_samples), least_share)
     return (1 - share) * covariances + share * level * np.eye(n)
+
+
+def oas_share(level: NDArray, square: NDArray, n: int, n_samples: float) -> NDArray:
+    """The identity's share, for a matrix (n, n) with this mean diagonal and mean square."""
+    gain, spread = square + level**2, (n_samples + 1) * (square - level**2 / n)
+    return np.divide(gain, spread, out=np.ones_like(gain), where=spread > gain)
 
 
 def to_vectors(matrices: NDArray) -> NDArray:

@@ -16,25 +16,18 @@ from bcimtl.checks import check_from_zero
 from bcimtl.errors import InputError
 from bcimtl.models.base import MultitaskClassifier, MultitaskTags
 from bcimtl.models.discriminant.basis import sketch
-from bcimtl.models.discriminant.cross_validation import (
-    measurements,
-    score_as_members,
-    score_as_newcomers,
-    score_calibration,
-    score_cohort,
-    to_cross_validate,
-)
+from bcimtl.models.discriminant.cohort import Member, ProjectedCohort, Structure, informed
 from bcimtl.models.discriminant.marginal import Remainder, marginal_prior
 from bcimtl.models.discriminant.prior import (
     CohortPrior,
     LinearRules,
-    Member,
-    Structure,
     SufficientStatistics,
 )
 from bcimtl.models.discriminant.statistics import Sample, flat
 from bcimtl.models.discriminant.temperature import Temperatures
 from bcimtl.models.discriminant.tracking import Tracker
+from bcimtl.models.discriminant.validation.rehearsal import measurements, rehearse
+from bcimtl.models.discriminant.validation.stacking import score_calibration, score_cohort
 from bcimtl.models.forecast import Forecast
 from bcimtl.models.frequencies import (
     ClassFrequencies,
@@ -45,7 +38,7 @@ from bcimtl.models.scaling import Scaling, Standardize, check_standardize
 from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, session_names
 from bcimtl.models.traits import Design
 from bcimtl.storage import stored
-from bcimtl.threads import one_blas_thread
+from bcimtl.threads import in_threads, one_blas_thread
 
 
 @stored("discriminant/subject")
@@ -176,17 +169,15 @@ class MultitaskDiscriminant(MultitaskClassifier):
         expected = read_class_frequencies(self.class_frequencies, self.classes_)
         structure, rng = self._structure(), np.random.default_rng(0)
         known, members = self._members(X, codes, owners, sessions, rng)
-        if not any(member.sketch.error for member in members):
+        if not informed(members):
             raise InputError(
                 "No session of any subject has two classes, so the classes cannot be told from "
                 "the differences between subjects and sessions."
             )
-        self._prior, summaries = CohortPrior.fit(members, structure, rng)
-        chosen = to_cross_validate(members)
-        some = [members[index] for index in chosen]
-        newcomers = score_as_newcomers(some, structure, rng)
-        insiders = score_as_members(some, structure, rng)
-        measured = {chosen[i]: own for i, own in measurements(newcomers or insiders).items()}
+        self._prior, summaries, axes = CohortPrior.fit(ProjectedCohort.of(members, structure, rng))
+        is_large = self._prior.basis.is_large
+        newcomers, insiders = rehearse(members, structure, rng, is_large)
+        measured = measurements(newcomers or insiders)
         self.forecast_: Forecast | None = Forecast.fit(measured, len(members), len(self.classes_))
         self._temperatures = Temperatures.fit(
             newcomers,
@@ -194,10 +185,12 @@ class MultitaskDiscriminant(MultitaskClassifier):
             self._prior.frequencies,
             sum(statistics.scatter.freedom for statistics in summaries),
         )
-        self._subjects = [
-            FittedSubject(own, statistics, self._prior.rules(statistics, member.design))
-            for own, statistics, member in zip(known, summaries, members, strict=True)
-        ]
+
+        def rules(i: int) -> LinearRules:
+            return self._prior.rules(summaries[i], members[i].design, axes=axes.get(i))
+
+        found = in_threads(rules, range(len(members)), is_large=is_large)
+        self._subjects = list(map(FittedSubject, known, summaries, found))
         self._calibration: CalibrationTrials | None = None
         self.class_frequencies_ = self._prior.frequencies if expected is None else expected
         self.converged_ = True

@@ -9,9 +9,9 @@ shift T, and their noise variances σ²:
 The belief is the prior plus all messages, so taking one message away leaves that subject out.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +20,19 @@ from scipy.special import softmax
 
 from bcimtl.models.discriminant.statistics import Contrasts
 from bcimtl.models.discriminant.subject import (
+    NoiseAxes,
     SubjectLikelihood,
     SubjectPosterior,
     Template,
     Variation,
+    mixed,
     shift,
 )
 from bcimtl.storage import stored
 
 _N_ROUNDS = 4
+_FEWEST_GROUPS = 4
+_LARGEST_GROUP = 16
 _SPREADS = np.array([0.25, 1.0, 4.0])
 _PRIOR_SUBJECTS = 3  # what the starting values of the variation are worth
 _GAIN_VARIANCE = 0.3
@@ -54,12 +58,16 @@ class Belief:
         return Belief(self.precision - other.precision, self.pull - other.pull)
 
     def template(self, design: NDArray) -> Template:
-        """The effects expected of a subject with this row of the design."""
-        n_classes = self.pull.shape[1] // len(design)
-        reader = np.kron(design[:, None], np.eye(n_classes) - 1 / n_classes)
-        solved = np.linalg.solve(self.precision, reader[None])
-        variance = np.einsum("uc,duc->d", reader, solved) / (n_classes - 1)
-        return Template(np.einsum("du,duc->cd", self.pull, solved), variance)
+        """The effects expected of subjects with these rows (..., n_columns) of the design."""
+        shape = len(self.pull), design.shape[-1], self.pull.shape[1] // design.shape[-1]
+        covariance, n_classes = np.linalg.inv(self.precision), shape[2]
+        means = np.einsum("duv,dv->du", covariance, self.pull).reshape(shape)
+        centring = np.eye(n_classes) - 1 / n_classes
+        blocks = np.einsum("dpaqb,ab->dpq", covariance.reshape(*shape, *shape[1:]), centring)
+        return Template(
+            centring @ np.einsum("...p,dpc->...cd", design, means),
+            np.einsum("...p,dpq,...q->...d", design, blocks, design) / (n_classes - 1),
+        )
 
 
 @stored("discriminant/message")
@@ -78,31 +86,34 @@ class Message:
         )
 
 
+class Population(NamedTuple):
+    """The common effects, how subjects vary around them, and each subject's message."""
+
+    belief: Belief
+    variation: Variation
+    messages: list[Message]
+
+
 def learn_population(
     contrasts: Sequence[Contrasts],
-    noises: Iterable[NDArray],
+    variances: NDArray,
+    noise: NoiseAxes,
     designs: NDArray,
     prior: NDArray,
     shifts: NDArray,
-) -> tuple[Belief, Variation, list[Message]]:
-    """The common effects, the variation, and each subject's message.
+) -> Population:
+    """Learn from subjects who each have a contrast, and `variances` (n_subjects, n_coordinates).
 
-    Each subject is compared with the others' template, so that none confirms their own noise.
+    Each group of subjects is compared with the others' template, so that nobody confirms their own
+    noise. The groups are updated in turn, or two who move towards each other would trade places.
     """
-    variances, likelihoods = [], []
-    for own_contrasts, noise in zip(contrasts, noises, strict=True):
-        variances.append(np.diagonal(noise).copy())
-        likelihoods.append(SubjectLikelihood(own_contrasts, noise, prior))
-    informed = [i for i, each in enumerate(contrasts) if len(each.sizes)]
-    common, trait, own = _amplitudes(
-        [contrasts[i] for i in informed], [variances[i] for i in informed], designs[informed], prior
-    )
+    common, trait, own = _amplitudes(contrasts, variances, designs, prior)
     scales = np.repeat(
         [common] + [trait + 1e-9 * common] * (designs.shape[1] - 1), len(contrasts[0].axes)
     )
-    before = Belief(np.diag(1 / scales) / prior[:, None, None], np.zeros((len(prior), len(scales))))
+    belief = Belief(np.diag(1 / scales) / prior[:, None, None], np.zeros((len(prior), len(scales))))
     steps = np.linspace(-2.5, 2.5, len(shifts))
-    start = Variation(
+    variation = start = Variation(
         own,
         _GAIN_VARIANCE,
         shifts,
@@ -110,39 +121,47 @@ def learn_population(
         _SPREADS,
         softmax(-(np.log(_SPREADS) ** 2) / 2),
     )
-    unshifted = np.eye(len(shifts))[len(shifts) // 2]
-    posteriors = [
-        SubjectPosterior(np.empty(0), 1, 1, unshifted, start.spread_weights) for _ in contrasts
+
+    axes, sizes, values = Contrasts.stack(contrasts)
+    unknowns = (designs[:, :, None, None] * axes[:, None]).reshape(len(axes), len(scales), -1)
+    # Weighting by the spread would discount the strongest subjects, who show the effects best,
+    # and dividing by the gain would let the template grow while every gain shrinks.
+    precision = sizes[..., None] / (own * prior * sizes[..., None] + variances[:, None])
+    pull = precision * values
+
+    def message(group: slice) -> Belief:
+        parts = unknowns[group].mT, precision[group], pull[group]
+        rows, *rest = (each.reshape(-1, each.shape[-1]) for each in parts)
+        return Message(rows.T, *rest).belief()
+
+    n_groups = min(len(axes), max(_FEWEST_GROUPS, -(-len(axes) // _LARGEST_GROUP)))
+    groups = [slice(first, None, n_groups) for first in range(n_groups)]
+    likelihoods = [
+        SubjectLikelihood(
+            Contrasts(axes[group], sizes[group], values[group]), noise.of_subjects(group), prior
+        )
+        for group in groups
     ]
-    variation = start
-
-    def message(subject: int) -> Message:
-        (axes, sizes, values), posterior = contrasts[subject], posteriors[subject]
-        # Weighting by the spread would discount the strongest subjects, who show the effects best,
-        # and dividing by the gain would let the template grow while every gain shrinks.
-        precision = 1 / (own * prior + variances[subject] / sizes[:, None])
-        aligned = np.tensordot(posterior.shift_weights[::-1], shift(values, shifts), 1)
-        pull = np.copysign(precision, posterior.gain) * aligned
-        return Message(np.kron(designs[subject, :, None], axes), precision, pull)
-
-    def combined() -> Belief:
-        return sum((message(subject).belief() for subject in informed), before)
-
+    belief = sum(map(message, groups), belief)
     for _ in range(_N_ROUNDS):
-        belief = combined()
-        # Subjects are updated in turn, or two who move towards each other would trade places.
-        for subject in informed:
-            others = belief - message(subject).belief()
-            posteriors[subject] = likelihoods[subject].posterior(
-                others.template(designs[subject]), variation
-            )
-            belief = others + message(subject).belief()
-        variation = _updated(start, [posteriors[subject] for subject in informed])
-    return combined(), variation, [message(subject) for subject in range(len(contrasts))]
+        posteriors = []
+        for group, likelihood in zip(groups, likelihoods, strict=True):
+            others = belief - message(group)
+            posteriors.append(likelihood.posterior(others.template(designs[group]), variation))
+            _, gains, _, shift_weights, _ = posteriors[-1]
+            aligned = shift(values[group], mixed(shift_weights[:, ::-1], shifts))
+            pull[group] = np.copysign(precision[group], np.reshape(gains, (-1, 1, 1))) * aligned
+            belief = others + message(group)
+        variation = _updated(start, posteriors)
+    messages = [
+        Message(unknowns[i, :, :n].copy(), precision[i, :n], pull[i, :n])
+        for i, n in enumerate(len(each.sizes) for each in contrasts)
+    ]
+    return Population(belief, variation, messages)
 
 
 def _amplitudes(
-    contrasts: Sequence[Contrasts], variances: Sequence[NDArray], designs: NDArray, prior: NDArray
+    contrasts: Sequence[Contrasts], variances: NDArray, designs: NDArray, prior: NDArray
 ) -> tuple[float, float, float]:
     """Moment estimates of the variances a, a covariate's and b, as multiples of `prior`.
 
@@ -180,16 +199,17 @@ def _amplitudes(
 
 
 def _updated(start: Variation, posteriors: Sequence[SubjectPosterior]) -> Variation:
-    """The M step: average the posteriors, with the start counting as a few more subjects."""
+    """The M step: average the groups' posteriors, with the start as a few more subjects."""
+    gains, squares, shift_weights, spread_weights = map(
+        np.concatenate, zip(*(each[1:] for each in posteriors), strict=True)
+    )
 
-    def mean(first: NDArray | float, values: Sequence[Any]) -> NDArray:
-        return (_PRIOR_SUBJECTS * first + np.sum(values, axis=0)) / (_PRIOR_SUBJECTS + len(values))
+    def mean(first: NDArray | float, values: NDArray) -> NDArray:
+        return (_PRIOR_SUBJECTS * first + values.sum(axis=0)) / (_PRIOR_SUBJECTS + len(values))
 
     return replace(
         start,
-        gain_variance=float(
-            mean(start.gain_variance, [p.gain_square - 2 * abs(p.gain) + 1 for p in posteriors])
-        ),
-        shift_weights=mean(start.shift_weights, [p.shift_weights for p in posteriors]),
-        spread_weights=mean(start.spread_weights, [p.spread_weights for p in posteriors]),
+        gain_variance=float(mean(start.gain_variance, squares - 2 * np.abs(gains) + 1)),
+        shift_weights=mean(start.shift_weights, shift_weights),
+        spread_weights=mean(start.spread_weights, spread_weights),
     )

@@ -1,27 +1,29 @@
 """The prior that a cohort gives, and the linear discriminant that follows for each subject."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from bcimtl.linalg import gram, mean_diagonal, power
-from bcimtl.models.discriminant.basis import Basis, Sketch, learn_basis
+from bcimtl.models.discriminant.basis import Basis
+from bcimtl.models.discriminant.cohort import ProjectedCohort, informed
 from bcimtl.models.discriminant.drift import USUAL_DRIFT, drift_rate
-from bcimtl.models.discriminant.noise import Scatter, Shrinkage, cohort_noise
-from bcimtl.models.discriminant.population import Belief, Message, learn_population
+from bcimtl.models.discriminant.noise import Scatter, Shrinkage
+from bcimtl.models.discriminant.population import Belief, Message
 from bcimtl.models.discriminant.statistics import (
     OUTLIER_SDS,
     Cells,
     Sample,
+    Summary,
     flat,
     outlier_weights,
-    robust_weights,
 )
 from bcimtl.models.discriminant.subject import (
+    NoiseAxes,
     SubjectLikelihood,
     SubjectPosterior,
     Template,
@@ -29,23 +31,7 @@ from bcimtl.models.discriminant.subject import (
     shift,
 )
 from bcimtl.storage import stored
-
-
-class Structure(NamedTuple):
-    """What a fit must know besides the trials."""
-
-    n_classes: int
-    symmetric: bool
-    max_shift: float
-    kernel: NDArray  # (n_views, n_views) how alike the views' effects are expected to be
-
-
-class Member(NamedTuple):
-    """One subject of a cohort."""
-
-    sample: Sample
-    sketch: Sketch
-    design: NDArray  # (1 + n_covariates,)
+from bcimtl.threads import in_threads
 
 
 @stored("discriminant/statistics")
@@ -84,14 +70,25 @@ class LinearRules:
         from every class has both scaled down by its outlier weight.
         """
         centred, effects = Z - self.centres[session], self.posterior.effects
-        nearest = np.max(2 * centred @ effects.T - np.sum(effects**2, axis=1), axis=1)
-        squares = (np.sum(centred**2, axis=1) - nearest) / Z.shape[1]
-        weights = self.weights[session] - frequencies @ self.weights[session]
-        linear = (centred - frequencies @ effects) @ weights.T
-        threshold = np.sum(weights * (effects - frequencies @ effects), axis=1) / 2
-        terms = np.stack([linear, np.broadcast_to(-threshold, linear.shape)])
+        nearest = (2 * effects @ centred.T - np.vecdot(effects, effects)[:, None]).max(axis=0)
+        squares = (np.vecdot(centred, centred) - nearest) / Z.shape[1]
+        weights, middle = (
+            self.weights[session] - frequencies @ self.weights[session],
+            frequencies @ effects,
+        )
+        terms = np.empty((2, len(Z), len(weights)))
+        terms[0] = centred @ weights.T - weights @ middle
+        terms[1] = -np.vecdot(weights, effects - middle) / 2
         robust = outlier_weights(squares, self.typical[session], Z.shape[1], self.outlier_sds)
         return terms * robust[:, None]
+
+    def by_session(
+        self, test: Sample, frequencies: NDArray
+    ) -> Iterator[tuple[NDArray[np.bool_], NDArray, float]]:
+        """For projected trials: each session's rows, their `scores`, and its calibration's size."""
+        for session, rows in test.by_session():
+            known = min(session, len(self.sizes) - 1)
+            yield rows, self.scores(flat(test.X[rows]), known, frequencies), self.sizes[known]
 
 
 @stored("discriminant/prior")
@@ -115,52 +112,41 @@ class CohortPrior:
 
     @classmethod
     def fit(
-        cls, members: Sequence[Member], structure: Structure, rng: np.random.Generator
-    ) -> tuple[Self, list[SufficientStatistics]]:
-        """Learn the prior, and give the statistics of each member."""
-        n_classes, symmetric, max_shift, kernel = structure
-        basis = learn_basis([each.sketch for each in members], symmetric, kernel, rng)
-        samples = [each.sample._replace(X=basis.project(each.sample.X)) for each in members]
-        designs, shrinkage = np.array([each.design for each in members]), Shrinkage()
-        middle = np.median([np.median(flat(each.X), axis=0) for each in samples], axis=0)
-        cells, residuals, freedoms, typicals = zip(
-            *(_summary(each, n_classes, middle) for each in samples), strict=True
-        )
-        noise = cohort_noise(residuals, freedoms) if any(freedoms) else _total_covariance(samples)
-        root = power(noise, 0.5)
-        whitener = np.linalg.inv(root)
+        cls, cohort: ProjectedCohort
+    ) -> tuple[Self, list[SufficientStatistics], dict[int, NoiseAxes]]:
+        """Learn the prior. Also gives each member's statistics, and their noise if it took part."""
+        basis, shrinkage, root = cohort.basis, Shrinkage(), power(cohort.noise, 0.5)
+        whitener, chosen, size = np.linalg.inv(root), informed(cohort.members), len(root)
         scatters = [
-            Scatter.of(r @ whitener, size) for r, size in zip(residuals, freedoms, strict=True)
+            Scatter.of(each.residuals @ whitener, each.freedom) for each in cohort.summaries
         ]
-        belief, variation, messages = learn_population(
-            [each.contrasts() for each in cells],
-            (root @ each.covariance(basis.shape, shrinkage) @ root for each in scatters),
-            designs,
-            basis.prior,
-            _shifts(basis, max_shift),
-        )
+        variances = np.empty((len(chosen), size))
+        axes = NoiseAxes(np.empty_like(variances), np.empty((len(chosen), size, size)))
 
-        labelled = np.concatenate([each.codes for each in samples])
-        counts = 1 + np.bincount(labelled[labelled >= 0], minlength=n_classes)
-        frequencies = counts / counts.sum()
-        by_subject = []
-        for own, design in zip(cells, designs, strict=True):
-            totals, means, shares = own.means(frequencies)
-            by_subject.append((means - shares @ belief.template(design).mean)[totals > 0])
-        centres = np.concatenate(by_subject)
-        centre, typical = centres.mean(axis=0), float(np.median(typicals))
+        def decompose(row: int, subject: int) -> None:
+            noise = root @ scatters[subject].covariance(basis.shape, shrinkage) @ root
+            variances[row] = np.diagonal(noise)
+            axes.variances[row], axes.forward[row] = NoiseAxes.of(noise, basis.prior)
+
+        in_threads(decompose, range(len(chosen)), chosen, is_large=basis.is_large)
+        belief, variation, messages = cohort.population(variances, axes)
+        centres = cohort.centres(belief)
+        centre = centres.mean(axis=0)
         scatter = Scatter.of((centres - centre) @ whitener, len(centres) - 1)
         between = root @ scatter.covariance(basis.shape, replace(shrinkage, least_level=0)) @ root
-        prior = cls(
-            basis, root, typical, centre, between, frequencies, belief, variation, shrinkage
-        )
         in_order = (
-            own[sample.sessions[sample.codes >= 0] == session]
-            for own, sample in zip(residuals, samples, strict=True)
-            for session in np.unique(sample.sessions)
+            own.residuals[rows[sample.codes >= 0]]
+            for own, (sample, *_) in zip(cohort.summaries, cohort.members, strict=True)
+            for _, rows in sample.by_session()
         )
-        prior = replace(prior, drift=drift_rate(in_order, between + noise))
-        return prior, list(map(SufficientStatistics, cells, scatters, typicals, messages))
+        learned = cohort.typical, centre, between, cohort.frequencies, belief, variation, shrinkage
+        prior = cls(basis, root, *learned, drift=drift_rate(in_order, between + cohort.noise))
+        sent = dict(zip(chosen, messages, strict=True))
+        statistics = [
+            SufficientStatistics(own.cells, scatters[i], own.typical, sent.get(i))
+            for i, own in enumerate(cohort.summaries)
+        ]
+        return prior, statistics, {i: axes.of_subjects(row) for row, i in enumerate(chosen)}
 
     def summarise(
         self,
@@ -176,17 +162,19 @@ class CohortPrior:
         expected = self.frequencies if expected is None else expected
         sample = sample._replace(X=self.basis.project(sample.X))
         usual = earlier.typical if earlier else self.typical
-        weights, typical = robust_weights(sample, self.centre, usual, self.outlier_sds)
-        cells = Cells.of(sample, weights, len(self.frequencies))
-        residuals, freedom = cells.residuals(sample, weights)
-        scatter = Scatter.of(self._whitened(flat(residuals)), freedom)
+        cells, residuals, freedom, typical, weights = Summary.of(
+            sample, len(self.frequencies), self.centre, usual, self.outlier_sds
+        )
+        scatter = Scatter.of(self._whitened(residuals), freedom)
         residuals, freedom = cells.residuals(sample, weights, labelled=False)
         if freedom:
             # Unlabelled trials also vary by their classes, so that variance is divided out.
             effects = self.belief.template(design).mean
             classes = self._whitened(np.sqrt(expected)[:, None] * (effects - expected @ effects))
-            narrower = power(np.eye(len(self.centre)) + gram(classes), -0.5)
-            scatter += Scatter.of(self._whitened(flat(residuals)) @ narrower, freedom)
+            _, sizes, axes = np.linalg.svd(classes, full_matrices=False)
+            whitened = self._whitened(flat(residuals))
+            whitened += whitened @ axes.T * (1 / np.hypot(1, sizes) - 1) @ axes
+            scatter += Scatter.of(whitened, freedom)
         if earlier is None:
             return SufficientStatistics(cells, scatter, typical)
         return SufficientStatistics(
@@ -194,46 +182,49 @@ class CohortPrior:
         )
 
     def rules(
-        self, statistics: SufficientStatistics, design: NDArray, expected: NDArray | None = None
+        self,
+        statistics: SufficientStatistics,
+        design: NDArray,
+        expected: NDArray | None = None,
+        axes: NoiseAxes | None = None,
     ) -> LinearRules:
         """The subject's posterior effects D, and the discriminant of each of their sessions.
 
         A session's centre m is tracked by a Kalman filter. It starts at the cohort's, or at the
         previous session's, and observes the session's mean less the effects of its classes. The
         variance P that remains adds to the noise, so the weights are w_c = (Σ + P)⁻¹ D_c.
-
-        Errors in the centre, the effects and the noise all move a score in proportion to its
-        variance v, the mean over classes of (w_c − w̄)ᵀ (D_c − D̄). Averaging over such errors
-        divides the weights by √(1 + κ v), as in MacKay's (1992) moderated output.
+        `axes` are those of the subject's noise, if they are known already.
         """
-        noise = self.noise_of(statistics.scatter)
+        noise = (
+            self.noise_of(statistics.scatter) if axes is None else axes.covariance(self.basis.prior)
+        )
         contrasts, template = statistics.cells.contrasts(), self.template_for(statistics, design)
-        likelihood = SubjectLikelihood(contrasts, noise, self.basis.prior)
+        likelihood = SubjectLikelihood(contrasts, axes or noise, self.basis.prior)
         posterior = likelihood.posterior(template, self.variation)
         effects, n_classes = posterior.effects, len(self.frequencies)
         unmeasured = np.eye(n_classes) - 1 / n_classes - contrasts.axes @ contrasts.axes.T
         # Where only one class has a response, an unusual effect moves the centre with it.
         centre, between = self.centre, self.centre_covariance + gram(effects - template.mean)
-        size = max(1, contrasts.sizes.sum() / (1 - self.frequencies @ self.frequencies))
+        size = contrasts.n_trials(self.frequencies)
 
         sessions, expected = [], self.frequencies if expected is None else expected
         for count, mean, shares in zip(*statistics.cells.means(expected), strict=True):
             variance = between
             if count:
                 # The mean of one class tells the centre only as well as its effect is known.
-                unknown = self._effect_covariance(unmeasured @ shares, template, posterior)
-                centre, variance = _kalman_update(
-                    centre, between, mean - shares @ effects, noise / count + unknown
-                )
+                error, mix = noise / count, unmeasured @ shares
+                if len(contrasts.sizes) < n_classes - 1:
+                    error += self._effect_covariance(mix, template, posterior)
+                centre, variance = _kalman_update(centre, between, mean - shares @ effects, error)
                 between = self.session_share * self.centre_covariance
             sessions.append((centre, variance, size if count else 0))
-        centres, variances, sizes = map(np.array, zip(*sessions, (centre, between, 0), strict=True))
-        weights = np.linalg.solve(noise + variances, effects.T[None]).mT.copy()
-        contrast = np.eye(n_classes) - self.frequencies
-        score_variances = np.sum(contrast @ weights * (contrast @ effects), axis=2).mean(axis=1)
-        weights /= np.sqrt(1 + self.moderation * score_variances)[:, None, None]
-        typical = statistics.typical + mean_diagonal(variances)
-        return LinearRules(posterior, centres, weights, typical, sizes, self.outlier_sds)
+        centres, variances, sizes = zip(*sessions, (centre, between, 0), strict=True)
+        weights = np.array([_solved(_cholesky(noise + each), effects.T).T for each in variances])
+        weights = moderated(weights, effects, self.frequencies, self.moderation)
+        typical = statistics.typical + np.array([mean_diagonal(each) for each in variances])
+        return LinearRules(
+            posterior, np.array(centres), weights, typical, np.array(sizes), self.outlier_sds
+        )
 
     def noise_of(self, scatter: Scatter) -> NDArray:
         """A subject's noise covariance, shrunk towards the cohort's."""
@@ -261,17 +252,16 @@ class CohortPrior:
         return varying + mix @ mix * np.diag(own + template.variance)
 
 
-def _summary(sample: Sample, n_classes: int, centre: NDArray) -> tuple[Cells, NDArray, int, float]:
-    weights, typical = robust_weights(sample, centre, None)
-    cells = Cells.of(sample, weights, n_classes)
-    residuals, freedom = cells.residuals(sample, weights)
-    return cells, flat(residuals), freedom, typical
+def moderated(weights: NDArray, effects: NDArray, frequencies: NDArray, share: float) -> NDArray:
+    """Allow for errors in each session's weights (n_sessions, n_classes, n_coordinates).
 
-
-def _total_covariance(samples: Sequence[Sample]) -> NDArray:
-    """The noise if nobody has two trials of a class, so that all that is seen may be noise."""
-    centred = [flat(each.X - each.X.mean(axis=0)) for each in samples]
-    return cohort_noise(centred, [len(each) - 1 for each in centred])
+    Errors in the centre, the effects and the noise all move a score in proportion to its variance
+    v, the mean over classes of (w_c − w̄)ᵀ (D_c − D̄). Averaging over such errors divides the
+    weights by √(1 + κ v), as in MacKay's (1992) moderated output. κ is the `share`.
+    """
+    contrast = np.eye(len(effects)) - frequencies
+    variances = np.vecdot(contrast @ weights, contrast @ effects).sum(axis=1) / len(effects)
+    return weights / np.sqrt(1 + share * variances)[:, None, None]
 
 
 def _kalman_update(
@@ -282,16 +272,18 @@ def _kalman_update(
     The prior is first inflated by the innovation's mean square, if that exceeds 1. Someone who is
     unlike the cohort is then not held back by it.
     """
-    innovation = observed - mean
-    surprise = innovation @ np.linalg.solve(covariance + noise, innovation) / len(innovation)
-    covariance = max(1, surprise) * covariance
-    gain = cho_solve(cho_factor(covariance + noise), covariance).T
-    return mean + gain @ innovation, gain @ noise
+    innovation, factor = observed - mean, _cholesky(covariance + noise)
+    if (surprise := innovation @ _solved(factor, innovation) / len(innovation)) > 1:
+        factor = _cholesky(surprise * covariance + noise)
+    # For the prior P and the noise R, the posterior's covariance is R − R (P + R)⁻¹ R.
+    half = solve_triangular(factor, noise.T, lower=True, check_finite=False)
+    return observed - noise @ _solved(factor, innovation), noise - gram(half)
 
 
-def _shifts(basis: Basis, max_shift: float) -> NDArray:
-    """Delays of up to `max_shift` views, in half steps, as maps between coordinates."""
-    views = np.arange(len(basis.views))
-    delays = np.arange(-int(2 * max_shift), int(2 * max_shift) + 1) / 2
-    moves = np.sinc(views[:, None] - views - delays[:, None, None])
-    return basis.views.T @ moves @ basis.view_patterns
+def _cholesky(covariance: NDArray) -> NDArray:
+    """The lower factor, in place of the matrix; what lies above its diagonal means nothing."""
+    return cho_factor(covariance.T, lower=True, overwrite_a=True, check_finite=False)[0]
+
+
+def _solved(factor: NDArray, values: NDArray) -> NDArray:
+    return cho_solve((factor, True), values, check_finite=False)

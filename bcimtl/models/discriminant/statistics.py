@@ -1,11 +1,13 @@
 """One subject's trials, their robust weights, and the sufficient statistics of their means."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bcimtl.linalg import median
 from bcimtl.storage import stored
 
 OUTLIER_SDS = 3.0
@@ -23,6 +25,10 @@ class Sample(NamedTuple):
     def take(self, rows: NDArray | slice) -> "Sample":
         """These trials."""
         return Sample(self.X[rows], self.codes[rows], self.sessions[rows])
+
+    def by_session(self) -> list[tuple[int, NDArray[np.bool_]]]:
+        """Each session that has trials, and which they are."""
+        return [(each, self.sessions == each) for each in sorted(set(self.sessions.tolist()))]
 
 
 @stored("discriminant/cells")
@@ -42,7 +48,7 @@ class Cells:
         shape = (sample.sessions.max(initial=-1) + 1, n_classes + 1)
         members = np.zeros((*shape, len(weights)))
         members[sample.sessions, sample.codes, np.arange(len(weights))] = weights
-        return cls(members.sum(axis=-1), members @ flat(sample.X))
+        return cls(members.sum(axis=-1), members.astype(sample.X.dtype) @ flat(sample.X))
 
     def __add__(self, later: "Cells") -> "Cells":
         """Add later trials, which may open further sessions."""
@@ -60,15 +66,16 @@ class Cells:
         """The weighted residuals around the cells' means, and their degrees of freedom."""
         rows = (sample.codes >= 0) == labelled
         X, codes, sessions = sample.take(rows)
-        means = self.sums[sessions, codes] / self.counts[sessions, codes, None]
-        freedom = len(X) - len(set(zip(sessions, codes, strict=True)))
-        return np.sqrt(weights[rows])[:, None, None] * (X - means.reshape(X.shape)), freedom
+        means = self.sums / np.maximum(self.counts, 1e-300)[..., None]
+        X -= means.astype(X.dtype)[sessions, codes].reshape(X.shape)
+        X *= np.sqrt(weights[rows], dtype=X.dtype)[:, None, None]
+        return X, len(X) - len(set(zip(sessions.tolist(), codes.tolist(), strict=True)))
 
     def means(self, frequencies: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Each session's count, mean and class shares; unlabelled trials have the usual shares."""
         totals = self.counts.sum(axis=1, keepdims=True)
         shares = self.counts[:, :-1] + self.counts[:, -1:] * frequencies
-        divisors = totals.clip(min=1e-300)
+        divisors = np.maximum(totals, 1e-300)
         return totals[:, 0], self.sums.sum(axis=1) / divisors, shares / divisors
 
     def contrasts(self) -> "Contrasts":
@@ -82,7 +89,7 @@ class Cells:
         contrasts whose estimates are independent, and its eigenvalues are their sample sizes.
         """
         counts, sums = self.counts[:, :-1], self.sums[:, :-1]
-        shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1e-300)
+        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
         sizes, axes = np.linalg.eigh(np.diag(counts.sum(axis=0)) - counts.T @ shares)
         seen = sizes > 1e-9 * max(1, counts.sum())
         centred = sums.sum(axis=0) - shares.T @ sums.sum(axis=1)
@@ -96,30 +103,78 @@ class Contrasts(NamedTuple):
     sizes: NDArray  # n: (n_contrasts,)
     values: NDArray  # v: (n_contrasts, n_features)
 
+    @classmethod
+    def stack(cls, subjects: Sequence["Contrasts"]) -> Self:
+        """Several subjects' along a first axis. A contrast that someone lacks has size zero."""
+        shape = len(subjects), max(len(each.sizes) for each in subjects)
+        axes = np.zeros((shape[0], len(subjects[0].axes), shape[1]))
+        sizes, values = np.zeros(shape), np.zeros((*shape, subjects[0].values.shape[1]))
+        for i, each in enumerate(subjects):
+            n = len(each.sizes)
+            axes[i, :, :n], sizes[i, :n], values[i, :n] = each
+        return cls(axes, sizes, values)
+
+    def n_trials(self, frequencies: NDArray) -> float:
+        """How many labelled trials, with these class shares, would be as informative."""
+        return max(1.0, self.sizes.sum() / (1 - frequencies @ frequencies))
+
+
+class Summary(NamedTuple):
+    """A subject's robustly weighted trials, as class means and what those leave."""
+
+    cells: Cells
+    residuals: NDArray  # (n_labelled_trials, n_features)
+    freedom: int
+    typical: float  # the mean square of a usual trial around its class
+    weights: NDArray  # (n_trials,)
+
+    @classmethod
+    def of(
+        cls,
+        sample: Sample,
+        n_classes: int,
+        centre: NDArray | None = None,
+        usual: float | None = None,
+        n_sds: float = OUTLIER_SDS,
+    ) -> Self:
+        """Weigh each trial by its distance from its cell's median, and add the trials up.
+
+        Where trials are too few to outvote an artefact, the cohort's `centre` and its `usual` mean
+        square each count as two more. Without a cohort, the centre is the subject's own.
+        """
+        squares = _mean_squares(sample, centre)
+        typical = (
+            float(median(squares if usual is None else np.append(squares, [usual] * 2))) or 1.0
+        )
+        weights = outlier_weights(squares, typical, flat(sample.X).shape[1], n_sds)
+        cells = Cells.of(sample, weights, n_classes)
+        residuals, freedom = cells.residuals(sample, weights)
+        return cls(cells, flat(residuals), freedom, typical, weights)
+
 
 def flat(X: NDArray) -> NDArray:
     """Reshape (..., n_views, n_columns) to (..., n_features)."""
     return X.reshape(*X.shape[:-2], X.shape[-2] * X.shape[-1])
 
 
-def robust_weights(
-    sample: Sample, centre: NDArray, usual: float | None, n_sds: float = OUTLIER_SDS
-) -> tuple[NDArray, float]:
-    """Weigh each trial by its distance from its cell's median; also give the median mean square.
-
-    Where trials are too few to outvote an artefact, the cohort's `centre` and its `usual` mean
-    square each count as two more.
-    """
+def _mean_squares(sample: Sample, centre: NDArray | None) -> NDArray:
+    """Each trial's distance from its cell's median, or in a small cell from its session's."""
     X, squares = flat(sample.X), np.empty(len(sample.X))
-    for session in np.unique(sample.sessions):
-        inside = sample.sessions == session
-        middle = np.median(X[inside] if inside.sum() > 2 else [*X[inside], centre, centre], axis=0)
-        for code in np.unique(sample.codes[inside]):
+    for _, inside in sample.by_session():
+        middle = None
+        for code in set(sample.codes[inside].tolist()):
             rows = inside & (sample.codes == code)
-            own = np.median(X[rows], axis=0) if rows.sum() > 4 else middle
-            squares[rows] = np.mean((X[rows] - own) ** 2, axis=1)
-    typical = float(np.median(squares if usual is None else [*squares, usual, usual])) or 1.0
-    return outlier_weights(squares, typical, X.shape[1], n_sds), typical
+            if len(own := X[rows]) > 4:
+                own -= median(own)
+            else:
+                if middle is None:
+                    votes = X[inside]
+                    if len(votes) < 3:
+                        votes = np.vstack([votes, *[median(X) if centre is None else centre] * 2])
+                    middle = median(votes)
+                own -= middle
+            squares[rows] = np.vecdot(own, own)
+    return squares / X.shape[1]
 
 
 def outlier_weights(squares: NDArray, typical: float, n_features: int, n_sds: float) -> NDArray:

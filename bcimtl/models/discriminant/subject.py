@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import log_ndtr, softmax
+from scipy.special import log_ndtr
 
-from bcimtl.models.discriminant.statistics import Contrasts
+from bcimtl.linalg import times
+from bcimtl.models.discriminant.statistics import Contrasts, flat
 from bcimtl.storage import stored
 
 
@@ -69,14 +70,27 @@ class NoiseAxes(NamedTuple):
         variances, vectors = np.linalg.eigh(noise / np.outer(scale, scale))
         return cls(variances, vectors / scale[:, None])
 
+    def of_subjects(self, rows: slice | int) -> "NoiseAxes":
+        """Some of several subjects' axes."""
+        is_shared = self.forward.ndim == 2
+        return NoiseAxes(self.variances[rows], self.forward if is_shared else self.forward[rows])
+
+    def covariance(self, prior: NDArray) -> NDArray:
+        """The noise Σ = B F diag(λ) Fᵀ B."""
+        root = prior[:, None] * self.forward * np.sqrt(self.variances.clip(min=0))
+        return root @ root.T
+
 
 class SubjectLikelihood:
-    """A subject's contrasts, along axes in which their noise Σ and the prior B are diagonal."""
+    """A subject's contrasts, along axes in which their noise Σ and the prior B are diagonal.
+
+    Every array may have a first axis of subjects, who may also share their axes or template.
+    """
 
     def __init__(self, contrasts: Contrasts, noise: NDArray | NoiseAxes, prior: NDArray) -> None:
         axes = noise if isinstance(noise, NoiseAxes) else NoiseAxes.of(noise, prior)
         (self.noise, self.forward), self.prior = axes, prior
-        self.contrasts, self.values = contrasts, contrasts.values @ self.forward
+        self.contrasts, self.values = contrasts, times(contrasts.values, self.forward)
 
     def posterior(self, template: Template, variation: Variation) -> SubjectPosterior:
         """Average over the shifts and spreads, with the gain integrated out of each.
@@ -89,44 +103,53 @@ class SubjectLikelihood:
         zero, with precision P = 1 / γ + Σ p m² and mode ĝ = (g₀ / γ + Σ p m v) / P. With
         z = s ĝ √P, the log evidence is (Σ (log p − p v²) + z² − log P) / 2 + log Φ(z).
         """
-        axes, sizes, _ = self.contrasts
-        sizes = sizes**2 / (sizes + variation.half_weight_size)
-        shifted = shift(template.mean, variation.shifts)
-        expected = axes.T @ shifted @ self.forward  # (n_shifts, n_contrasts, n_coordinates)
-        prior = variation.own * variation.spreads[:, None] + template.variance @ self.forward**2
-        precision = 1 / (prior[:, None] + self.noise / sizes[:, None])  # spreads first
+        (axes, sizes, _), shifts = self.contrasts, variation.shifts
+        sizes = sizes**2 / np.maximum(sizes + variation.half_weight_size, 1e-300)
+        sizes, values = sizes[..., None, :, None], flat(self.values)[..., None, :]
+        moved = shift((axes.mT @ template.mean)[..., None, :, :], shifts)
+        rows = moved.reshape(*moved.shape[:-3], -1, len(self.prior))
+        expected = flat(times(rows, self.forward).reshape(moved.shape))  # a row for each shift
+        doubt = times(template.variance[..., None, :], self.forward**2)
+        prior = (variation.own * variation.spreads[:, None] + doubt)[..., None, :]
+        scaled = sizes * prior + self.noise[..., None, None, :]  # n' / p
+        precision = flat(sizes / scaled)  # a row for each spread
 
         # The cases form a grid (2, n_spreads, n_shifts), with the positive gains first.
         signs, centres, odds = np.reshape(
             [[1, -1], [1, variation.swapped_gain], [1, variation.swapped_odds]], (3, 2, 1, 1)
         )
-        gain_precision = 1 / variation.gain_variance + _inner(precision, expected**2)
-        pull = centres / variation.gain_variance + _inner(precision * self.values, expected)
+        weighted, inverse = precision * values, 1 / variation.gain_variance
+        gain_precision = inverse + (precision @ np.square(expected).mT)[..., None, :, :]
+        pull = centres * inverse + (weighted @ expected.mT)[..., None, :, :]
         modes, z = pull / gain_precision, signs * pull / np.sqrt(gain_precision)
         log_mass = z**2 / 2 + log_ndtr(z) - np.log(gain_precision) / 2
-        fit = np.sum(np.log(precision) - precision * self.values**2, axis=(1, 2))[:, None] / 2
-        chances = odds * np.outer(variation.spread_weights, variation.shift_weights)
-        weights = softmax(fit + log_mass + np.log(chances))
+        misfit = (flat(np.log(scaled)) + weighted * values).sum(axis=-1)[..., None, :, None] / 2
+        chances = odds * variation.spread_weights[:, None] * variation.shift_weights
+        logs, cases = log_mass - misfit + np.log(chances), (-3, -2, -1)
+        weights = np.exp(logs - logs.max(axis=cases, keepdims=True))
+        weights /= weights.sum(axis=cases, keepdims=True)
         gains = modes + signs * np.exp(-log_mass) / (np.sqrt(2 * np.pi) * gain_precision)
-        gain_square = np.sum(weights * (modes * gains + 1 / gain_precision))
-        weighted_gains, weights = np.sum(weights * gains, axis=0), weights.sum(axis=0)
+        gain_square = (weights * (modes * gains + 1 / gain_precision)).sum(axis=cases)
+        weighted_gains, weights = (weights * gains).sum(axis=-3), weights.sum(axis=-3)
 
         # The departure is what the scaled template leaves of v, shrunk by (τ b + V) p.
-        left = weights.sum(axis=1)[:, None, None] * self.values
-        left = left - np.tensordot(weighted_gains, expected, 1)
-        own = np.sum(prior[:, None] * precision * left, axis=0) @ self.forward.T * self.prior
-        effects = np.tensordot(weighted_gains.sum(axis=0), shifted, 1) + axes @ own
+        left = weights.sum(axis=-1, keepdims=True) * values - weighted_gains @ expected
+        own = (prior * (precision * left).reshape(scaled.shape)).sum(axis=-3)
+        effects = axes @ (times(own, self.forward.mT) * self.prior)
+        effects += shift(template.mean, mixed(weighted_gains.sum(axis=-2), shifts))
+        gain = weighted_gains.sum(axis=(-2, -1))
         return SubjectPosterior(
-            effects, weighted_gains.sum(), gain_square, weights.sum(axis=0), weights.sum(axis=1)
+            effects, gain, gain_square, weights.sum(axis=-2), weights.sum(axis=-1)
         )
 
 
 def shift(effects: NDArray, shifts: NDArray) -> NDArray:
-    """Effects (n, n_coordinates) under each shift of their views, (n_shifts, n, n_coordinates)."""
+    """Effects (..., n, n_coordinates) under shifts (..., n_views, n_views) of their views."""
     n_views = shifts.shape[-1]
-    grid = effects.reshape(len(effects), n_views, effects.shape[1] // n_views)
-    return (shifts[:, None] @ grid).reshape(len(shifts), *effects.shape)
+    grid = effects.reshape(*effects.shape[:-1], n_views, effects.shape[-1] // n_views)
+    return flat(shifts[..., None, :, :] @ grid)
 
 
-def _inner(first: NDArray, second: NDArray) -> NDArray:
-    return np.tensordot(first, second, ((1, 2), (1, 2)))
+def mixed(weights: NDArray, shifts: NDArray) -> NDArray:
+    """The sum of the shifts with these weights (..., n_shifts)."""
+    return (weights @ flat(shifts)).reshape(*weights.shape[:-1], *shifts.shape[1:])

@@ -13,6 +13,7 @@ by the probability that the scores hold any signal, from even odds and the held-
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import log
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,8 +21,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_expit, log_softmax, softmax
 
-from bcimtl.models.discriminant.cross_validation import HeldOutScores
 from bcimtl.models.discriminant.prior import SufficientStatistics
+from bcimtl.models.discriminant.validation.rehearsal import HeldOutScores
 from bcimtl.storage import stored
 
 _SURE_TRIALS = 20  # with this many to spare, the prior factor is half of a large cohort's
@@ -59,17 +60,27 @@ class Temperature:
         if not held_out:
             return self, 0.0
         lengths = [len(each.codes) for each in held_out]
-        inputs = np.repeat([self._inputs(each.size) for each in held_out], lengths, axis=0)
-        scores = np.concatenate([each.scores for each in held_out], axis=1)
-        truth = np.eye(len(frequencies))[np.concatenate([each.codes for each in held_out])]
+        inputs = np.array([self._inputs(each.size) for each in held_out])
+        codes, starts = (
+            np.concatenate([each.codes for each in held_out]),
+            np.cumsum([0, *lengths[:-1]]),
+        )
+        # Only differences from the true class matter. Trials come last, where sums are quickest.
+        scores = np.concatenate([each.scores for each in held_out], axis=1).mT
+        scores = np.ascontiguousarray(scores - scores[:, codes, np.arange(len(codes))][:, None])
+        odds = np.log(frequencies[:, None] / frequencies[codes])
 
         def loss(departures: NDArray) -> tuple[float, NDArray]:
             coefficients = self.coefficients + _PRIOR_SD * departures.reshape(2, 3)
-            terms = np.exp(np.cumsum(coefficients @ inputs.T, axis=0))[..., None] * scores
-            logs = log_softmax(terms.sum(axis=0) + np.log(frequencies), axis=1)
-            slopes = np.sum(terms * (np.exp(logs) - truth), axis=2)
+            factors = np.exp(np.cumsum(coefficients @ inputs.T, axis=0))
+            logs = np.einsum("tn,tcn->cn", factors.repeat(lengths, axis=1), scores) + odds
+            largest = logs.max(axis=0)
+            ratios = np.exp(logs - largest)
+            totals = ratios.sum(axis=0)
+            slopes = np.einsum("tcn,cn->tn", scores, ratios) / totals
+            slopes = factors * np.add.reduceat(slopes, starts, axis=1)
             gradient = np.cumsum(slopes[::-1], axis=0)[::-1] @ inputs * _PRIOR_SD
-            value = departures @ departures / 2 - weight * np.sum(logs * truth)
+            value = departures @ departures / 2 + weight * np.sum(largest + np.log(totals))
             return value, departures + weight * gradient.ravel()
 
         best = minimize(
@@ -81,7 +92,7 @@ class Temperature:
             options={"ftol": 1e-14, "gtol": 1e-8},
         )
         mode = self.coefficients + _PRIOR_SD * best.x.reshape(2, 3)
-        guessing = -weight * np.sum(truth * np.log(frequencies))
+        guessing = -weight * np.log(frequencies[codes]).sum()
         return replace(self, coefficients=mode), guessing - best.fun
 
     def hedged(self, log_odds: float) -> Self:
@@ -99,8 +110,8 @@ class Temperature:
         return np.exp(self.coefficients[0] @ self._inputs(self.sizes[1]))
 
     def _inputs(self, size: float) -> list[float]:
-        logs = np.log(self.sizes)
-        return [1, np.log(np.clip(size, *self.sizes)) - logs.mean(), float(not size)]
+        least, most = self.sizes
+        return [1, log(min(max(size, least), most)) - log(least * most) / 2, float(not size)]
 
 
 @stored("discriminant/temperatures")

@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from bcimtl import InputError, MultitaskDiscriminant
 from bcimtl.linalg import oas as shrunk
 from bcimtl.linalg import to_matrices, to_vectors
-from bcimtl.models.discriminant.cross_validation import HeldOutScores
 from bcimtl.models.discriminant.statistics import Cells, Sample
 from bcimtl.models.discriminant.subject import SubjectLikelihood, Template, Variation
 from bcimtl.models.discriminant.temperature import Temperatures
+from bcimtl.models.discriminant.validation.rehearsal import HeldOutScores
 
 seeds = st.integers(0, 2**32 - 1)
 

@@ -1,0 +1,89 @@
+"""A cohort's trials, and what every prior first makes of them: a basis, class means and noise."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bcimtl.linalg import median
+from bcimtl.models.discriminant.basis import Basis, Sketch, learn_basis
+from bcimtl.models.discriminant.noise import cohort_noise
+from bcimtl.models.discriminant.population import Belief, Population, learn_population
+from bcimtl.models.discriminant.statistics import Sample, Summary, flat
+from bcimtl.models.discriminant.subject import NoiseAxes
+
+
+class Structure(NamedTuple):
+    """What a fit must know besides the trials."""
+
+    n_classes: int
+    symmetric: bool
+    max_shift: float
+    kernel: NDArray  # (n_views, n_views) how alike the views' effects are expected to be
+
+
+class Member(NamedTuple):
+    """One subject of a cohort."""
+
+    sample: Sample
+    sketch: Sketch
+    design: NDArray  # (1 + n_covariates,)
+
+
+def informed(members: Sequence[Member]) -> list[int]:
+    """The members who have two classes within a session, and so show a contrast."""
+    return [i for i, each in enumerate(members) if each.sketch.error]
+
+
+class ProjectedCohort(NamedTuple):
+    """The members' trials, summarised in the basis that they teach."""
+
+    members: Sequence[Member]
+    basis: Basis
+    shifts: NDArray  # (n_shifts, n_kept_views, n_kept_views)
+    summaries: list[Summary]
+    noise: NDArray  # (n_coordinates, n_coordinates) of a usual subject
+    typical: float
+    frequencies: NDArray  # (n_classes,)
+
+    @classmethod
+    def of(cls, members: Sequence[Member], structure: Structure, rng: np.random.Generator) -> Self:
+        """Learn the basis, and the noise in it."""
+        n_classes, symmetric, max_shift, kernel = structure
+        basis = learn_basis([each.sketch for each in members], symmetric, kernel, rng)
+        samples = [each.sample._replace(X=basis.project(each.sample.X)) for each in members]
+        middle = median(np.array([flat(each.X).mean(axis=0) for each in samples]))
+        summaries = [Summary.of(each, n_classes, middle) for each in samples]
+        _, residuals, freedoms, typicals, _ = zip(*summaries, strict=True)
+        if not any(freedoms):  # Nobody has two trials of a class, so all may be noise.
+            residuals = tuple(flat(each.X - each.X.mean(axis=0)) for each in samples)
+            freedoms = tuple(len(each) - 1 for each in residuals)
+        codes = np.concatenate([each.codes for each in samples])
+        counts = 1 + np.bincount(codes[codes >= 0], minlength=n_classes)
+        noise, typical = cohort_noise(residuals, freedoms), float(median(np.array(typicals)))
+        shifts = _shifts(basis, max_shift)
+        return cls(members, basis, shifts, summaries, noise, typical, counts / counts.sum())
+
+    def population(self, variances: NDArray, noise: NoiseAxes) -> Population:
+        """The common effects, given the noise of each `informed` member and its diagonal."""
+        chosen = informed(self.members)
+        contrasts = [self.summaries[i].cells.contrasts() for i in chosen]
+        designs = np.array([self.members[i].design for i in chosen])
+        return learn_population(contrasts, variances, noise, designs, self.basis.prior, self.shifts)
+
+    def centres(self, belief: Belief) -> NDArray:
+        """Each session's mean less the effects of its classes, (n_sessions, n_coordinates)."""
+        expected, found = belief.template(np.array([m.design for m in self.members])).mean, []
+        for own, effects in zip(self.summaries, expected, strict=True):
+            totals, means, shares = own.cells.means(self.frequencies)
+            found.append((means - shares @ effects)[totals > 0])
+        return np.concatenate(found)
+
+
+def _shifts(basis: Basis, max_shift: float) -> NDArray:
+    """Delays of up to `max_shift` views, in half steps, as maps between coordinates."""
+    views = np.arange(len(basis.views))
+    delays = np.arange(-int(2 * max_shift), int(2 * max_shift) + 1) / 2
+    moves = np.sinc(views[:, None] - views - delays[:, None, None])
+    return basis.views.T @ moves @ basis.view_patterns

@@ -1,0 +1,121 @@
+"""A quick stand-in for `CohortPrior`, with which the temperature's many calibrations are tried.
+
+Here each subject's noise is the cohort's Σ times a level of their own. So one decomposition of Σ
+against the effects' prior serves everyone, and their posteriors are found together. Along a second
+set of axes G, the noise is white and the centres' covariance is diagonal. The Kalman filter and
+the weights are then one division for each axis.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
+
+from bcimtl.linalg import gram, mean_diagonal, times
+from bcimtl.models.discriminant.cohort import ProjectedCohort, informed
+from bcimtl.models.discriminant.noise import Shrinkage, kronecker_factors
+from bcimtl.models.discriminant.population import Population
+from bcimtl.models.discriminant.prior import CohortPrior, LinearRules, moderated
+from bcimtl.models.discriminant.statistics import OUTLIER_SDS, Contrasts, Sample, Summary
+from bcimtl.models.discriminant.subject import (
+    NoiseAxes,
+    SubjectLikelihood,
+    SubjectPosterior,
+    Template,
+)
+
+
+@dataclass(frozen=True)
+class DiagonalPrior:
+    """What a cohort teaches, if all subjects' noise has one shape."""
+
+    cohort: ProjectedCohort
+    population: Population
+    noise: NoiseAxes
+    centre: NDArray  # (n_coordinates,)
+    axes: NDArray  # G: Gᵀ Σ G = I
+    patterns: NDArray  # G⁻¹
+    between: NDArray  # (n_coordinates,) the centres' variances along G
+
+    @classmethod
+    def fit(cls, cohort: ProjectedCohort) -> Self:
+        """Learn the prior as `CohortPrior.fit` does."""
+        noise, root = (
+            NoiseAxes.of(cohort.noise, cohort.basis.prior),
+            np.linalg.cholesky(cohort.noise),
+        )
+        whitener = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False).T
+        levels = _levels([cohort.summaries[i] for i in informed(cohort.members)], whitener)
+        own = noise._replace(variances=levels * noise.variances)
+        population = cohort.population(levels * np.diagonal(cohort.noise), own)
+        centres = cohort.centres(population.belief)
+        centre = centres.mean(axis=0)
+        between, turn = _spread((centres - centre) @ whitener, cohort.basis.shape)
+        return cls(cohort, population, noise, centre, whitener @ turn, (root @ turn).T, between)
+
+    def summarise(self, projected: Sample) -> Summary:
+        """The summary of a newcomer's calibration."""
+        return Summary.of(projected, len(self.cohort.frequencies), self.centre, self.cohort.typical)
+
+    def rules(self, summaries: Sequence[Summary], templates: Template) -> Iterator[LinearRules]:
+        """The rules of several calibrations, which have one template each."""
+        contrasts, levels = (
+            [each.cells.contrasts() for each in summaries],
+            _levels(summaries, self.axes),
+        )
+        noise = self.noise._replace(variances=levels * self.noise.variances)
+        likelihood = SubjectLikelihood(Contrasts.stack(contrasts), noise, self.cohort.basis.prior)
+        together = likelihood.posterior(templates, self.population.variation)
+        posteriors = map(SubjectPosterior._make, zip(*together, strict=True))
+        sizes = (each.n_trials(self.cohort.frequencies) for each in contrasts)
+        return map(self._rules, summaries, posteriors, levels, sizes)
+
+    def _rules(
+        self, own: Summary, posterior: SubjectPosterior, level: NDArray, size: float
+    ) -> LinearRules:
+        frequencies, effects = self.cohort.frequencies, posterior.effects
+        centre, between, sessions = self.centre, self.between, []
+        for count, mean, shares in zip(*own.cells.means(frequencies), strict=True):
+            variance = between
+            if count:
+                innovation, error = (mean - shares @ effects - centre) @ self.axes, level / count
+                surprise = innovation @ (innovation / (between + error)) / len(innovation)
+                gain = 1 - error / (max(1, surprise) * between + error)
+                centre, variance = centre + gain * innovation @ self.patterns, gain * error
+                between = CohortPrior.session_share * self.between
+            sessions.append((centre, variance, size if count else 0))
+        centres, variances, sizes = map(np.array, zip(*sessions, (centre, between, 0), strict=True))
+        weights = times(effects @ self.axes / (level + variances)[:, None], self.axes.T)
+        weights = moderated(weights, effects, frequencies, CohortPrior.moderation)
+        typical = own.typical + variances @ self._pattern_powers
+        return LinearRules(posterior, centres, weights, typical, sizes, OUTLIER_SDS)
+
+    @cached_property
+    def _pattern_powers(self) -> NDArray:
+        return np.mean(self.patterns**2, axis=1)
+
+
+def _levels(summaries: Sequence[Summary], whitener: NDArray) -> NDArray:
+    """Each subject's noise in units of the cohort's, (n_subjects, 1)."""
+    levels = np.ones((len(summaries), 1))
+    for level, (_, residuals, freedom, *_) in zip(levels, summaries, strict=True):
+        if count := freedom * len(whitener):
+            whitened = residuals @ whitener
+            level[0] = Shrinkage().level(np.vdot(whitened, whitened) / count, count)
+    return levels
+
+
+def _spread(departures: NDArray, shape: tuple[int, int]) -> tuple[NDArray, NDArray]:
+    """The variances and orthonormal axes of whitened centres, as a shrunk Kronecker product."""
+    freedom, size = len(departures) - 1, departures.shape[1]
+    if not departures.any():
+        return np.ones(size), np.eye(size)
+    sample, shrinkage = gram(departures) / freedom, replace(Shrinkage(), least_level=0)
+    factors = kronecker_factors(sample, shape, freedom, shrinkage)
+    variances, axes = map(np.kron, *map(np.linalg.eigh, factors))
+    level = shrinkage.level(float(mean_diagonal(sample)), freedom * size)
+    return level * variances / variances.mean(), axes
