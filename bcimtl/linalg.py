@@ -47,6 +47,11 @@ def median(values: NDArray) -> NDArray:
     return (ranked[len(ranked) // 2] + ranked[(len(ranked) - 1) // 2]) / 2
 
 
+def lower_median(values: NDArray) -> float:
+    """The median, or the lower of the two middle values."""
+    return float(np.sort(values)[(len(values) - 1) // 2])
+
+
 def oas(covariances: NDArray, n_samples: float, least_share: float = 0) -> NDArray:
     """Shrink sample covariances (..., n, n) towards a multiple of the identity.
 
@@ -70,13 +75,14 @@ def to_vectors(matrices: NDArray) -> NDArray:
     """Write symmetric matrices (..., n, n) as vectors (..., n·(n + 1)/2) of the same norm."""
     n = matrices.shape[-1]
     entries, _, weights = _triangle(n)
-    return matrices.reshape(*matrices.shape[:-2], n * n).take(entries, axis=-1) * weights
+    vectors = matrices.reshape(*matrices.shape[:-2], n * n).take(entries, axis=-1)
+    return vectors * weights.astype(np.result_type(vectors, 1.0))
 
 
 def to_matrices(vectors: NDArray) -> NDArray:
     """The inverse of `to_vectors`."""
     _, places, weights = _triangle(isqrt(2 * vectors.shape[-1]))
-    return (vectors / weights).take(places, axis=-1)
+    return (vectors / weights.astype(np.result_type(vectors, 1.0))).take(places, axis=-1)
 
 
 @cache

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,8 +21,11 @@ from bcimtl.features.session_filters import SessionFilters
 from bcimtl.models.base import UNLABELLED
 from bcimtl.paradigms import Paradigm
 from bcimtl.storage import stored
+from bcimtl.threads import in_threads
 
 _CACHE_BYTES = 64 << 20  # A larger cohort is aligned again for each pass over it.
+_SUMMARY_BYTES = 128 << 20  # and one with more of these is summarised twice
+_LARGE_SESSION = 20_000  # samples; smaller sessions are quicker without threads
 
 
 class LabelledEpochs(NamedTuple):
@@ -120,29 +125,47 @@ class Extractor:
 
         def session(index: int) -> Session:
             own = alignment.complete(aligned[index])
-            return Session(
-                alignment.signals(own, own.usual_amplitude), trials.codes[groups[index][2]]
-            )
+            return Session(alignment.signals(own, own.usual_amplitude), codes[index])
 
-        size = 8 * len(alignment.ch_names) * alignment.n_times * len(epochs)
-        aligned = LazySequence(align, len(groups), keep=size <= _CACHE_BYTES)
+        codes, indices = [trials.codes[rows] for _, _, rows in groups], range(len(groups))
+        size = len(alignment.ch_names) * alignment.n_times * len(epochs)
+        # Epochs that are read on demand, and a user's transformer, may not be safe in threads.
+        is_safe = isinstance(epochs.parts, list) and transformer is None
+        for_each = partial(in_threads, is_large=is_safe and size >= _LARGE_SESSION * len(groups))
+        is_kept = 8 * size <= _CACHE_BYTES
+        aligned = for_each(align, indices) if is_kept else LazySequence(align, len(groups))
         alignment = alignment.with_covariance(aligned)
         sessions = LazySequence(session, len(groups))
-        extractor = cls(alignment, _fit_features(paradigm, transformer, sessions, trials.codes))
+        planned = cls(alignment, _fit_features(paradigm, transformer, sessions))
+        summarised: dict[int, SubjectState] = {}
 
-        subjects, X = [], np.empty(0)
-        for subject in range(len(ids)):
-            state, own = SubjectState(), [i for i, each in enumerate(groups) if each[0] == subject]
-            for index in own:
-                _, name, rows = groups[index]
-                state = extractor._with_trials(state, name, aligned[index], trials.codes[rows])
+        def summarise(index: int) -> SubjectState:
+            name = groups[index][1]
+            return planned._with_trials(SubjectState(), name, aligned[index], codes[index])
+
+        def lesson(index: int) -> Any:
+            (kept,) = (state := summarise(index)).kept.values()
+            if kept.summaries[0].nbytes * len(epochs) <= _SUMMARY_BYTES:
+                summarised[index] = state
+            return planned.features.lesson(*kept, trials.codes.max() + 1, len(groups))
+
+        def calibrate(subject: int) -> tuple[SubjectState, list[NDArray]]:
+            state = SubjectState()
+            for index in (i for i in indices if groups[i][0] == subject):
+                one = summarised.pop(index, None) or summarise(index)
+                state = SubjectState(state.sessions | one.sessions, {}, state.kept | one.kept)
             state, by_session = extractor._recalibrated(state)
-            subjects.append(SubjectState(state.sessions, state.sessions))
-            for index, features in zip(own, by_session.values(), strict=True):
-                X = X if len(X) else np.empty((len(epochs), features.shape[1]))
-                X[groups[index][2]] = features
+            return SubjectState(state.sessions, state.sessions), list(by_session.values())
+
+        lessons = for_each(lesson, indices) if transformer is None else []
+        extractor = replace(planned, features=planned.features.with_lessons(lessons))
+        del lessons
+        subjects, features = zip(*for_each(calibrate, range(len(ids))), strict=True)
+        X = np.empty((len(epochs), features[0][0].shape[1]))
+        for (_, _, rows), own in zip(groups, chain(*features), strict=True):
+            X[rows] = own
         extractor.features.cross_fit(sessions, [rows for _, _, rows in groups], X)
-        return extractor, subjects, X
+        return extractor, list(subjects), X
 
     def calibrate(
         self, state: SubjectState, trials: LabelledEpochs
@@ -292,10 +315,10 @@ def session_rows(owners: NDArray, sessions: NDArray) -> Iterator[tuple[int, str,
 
 
 def _fit_features(
-    paradigm: Paradigm, transformer: Any, sessions: LazySequence[Session], codes: NDArray
+    paradigm: Paradigm, transformer: Any, sessions: LazySequence[Session]
 ) -> Features:
     if transformer is None:
-        return paradigm.fit_features(sessions, codes.max() + 1)
+        return paradigm.fit_features(sessions)
     if isinstance(transformer, EpochFeatures):
         if transformer.uses_labels:
             return SessionFilters.fit(sessions, transformer)

@@ -172,7 +172,10 @@ class EpochSets:
 
 def varying_channels(signals: Signals) -> NDArray[np.bool_]:
     """Which channels are not constant in each trial, (n_trials, n_channels)."""
-    return np.ptp(signals.data, axis=2) > 0
+    data = signals.data
+    varies = data[..., 0] != data[..., -1]  # This settles nearly all, without reading the rest.
+    varies[~varies] = np.ptp(data[~varies], axis=1) > 0
+    return varies
 
 
 def _dropped(originals: Sequence[mne.BaseEpochs | None]) -> str:

@@ -95,6 +95,14 @@ class Features(ABC):
         """The features of later trials, whose summaries need not be kept."""
         return self.apply_reference(self.reduce(signals), reference)
 
+    def lesson(self, summaries: NDArray, codes: NDArray, n_classes: int, n_sessions: int) -> Any:
+        """What one of the cohort's `n_sessions` teaches `with_lessons`; often there is nothing."""
+        return None
+
+    def with_lessons(self, lessons: Sequence[Any]) -> Self:
+        """These features after the lessons of all sessions, which leave `reduce` as it is."""
+        return self
+
     def cross_fit(self, sessions: Sequence[Session], rows: Sequence[NDArray], X: NDArray) -> None:
         """Replace those of the cohort's features X that have seen their own trial's label.
 

@@ -83,8 +83,8 @@ class Paradigm(ABC):
         return Alignment.plan(cap, parts, sizes, self.band, self.highest_needed, decimate)
 
     @abstractmethod
-    def fit_features(self, sessions: Sequence[Session], n_classes: int) -> InterpretableFeatures:
-        """Learn the paradigm's own features from a cohort's aligned sessions."""
+    def fit_features(self, sessions: Sequence[Session]) -> InterpretableFeatures:
+        """The paradigm's features for a cohort's aligned sessions, ready for their lessons."""
 
     @abstractmethod
     def default_model(self, features: Any) -> MultitaskDiscriminant | ResponseModel:

@@ -11,7 +11,7 @@ from scipy.linalg import eigh
 from bcimtl.data.trials import Signals
 from bcimtl.features import Waveforms
 from bcimtl.features.base import EpochFeatures, Restriction, Session
-from bcimtl.linalg import gram, mean_diagonal
+from bcimtl.linalg import gram, lower_median, mean_diagonal, median, times
 from bcimtl.models.discriminant import MultitaskDiscriminant
 from bcimtl.paradigms.base import InterpretableFeatures, Maps, Paradigm
 from bcimtl.storage import stored
@@ -57,25 +57,28 @@ class Evoked(InterpretableFeatures):
     ridge: float = 1e-3
 
     @classmethod
-    def fit(cls, sessions: Sequence[Session]) -> Self:
+    def plan(cls, axes: Signals) -> Self:
+        """Features that know no cohort yet, and take its channels to be white."""
+        return cls(axes, np.eye(len(axes.ch_names)), _own_share(len(axes.ch_names)))
+
+    def lesson(
+        self, summaries: NDArray, codes: NDArray, n_classes: int, n_sessions: int
+    ) -> NDArray:
+        """The session's covariance between channels."""
+        return np.linalg.inv(self._reference(summaries, self.cohort_reference, 1).precision)
+
+    def with_lessons(self, lessons: Sequence[NDArray]) -> Self:
         """Learn how the cohort's channels covary, with every session counting alike."""
-        axes = sessions[0].signals.axes()
-        n_channels = len(axes.ch_names)
-        white = cls(axes, np.eye(n_channels), _own_share(n_channels))
-        shapes, levels = np.zeros((n_channels, n_channels)), []
-        for signals, _ in sessions:
-            reference = white._reference(signals.data.mT, white.cohort_reference, prior_trials=1)
-            covariance = np.linalg.inv(reference.precision)
-            levels.append(mean_diagonal(covariance))
-            shapes += covariance / levels[-1]
-        return replace(white, precision=np.linalg.inv(np.median(levels) * shapes / len(levels)))
+        levels = mean_diagonal(covariances := np.array(lessons))
+        shape = np.mean(covariances / levels[:, None, None], axis=0)
+        return replace(self, precision=np.linalg.inv(median(levels) * shape))
 
     @property
     def cohort_reference(self) -> EvokedReference:
         return EvokedReference(None, self.precision)
 
     def reduce(self, signals: Signals) -> NDArray:
-        return signals.data.mT.astype(np.float32)
+        return signals.data.mT.astype(np.float32, order="C")
 
     def calibrate(
         self, summaries: NDArray, codes: NDArray, start: EvokedReference, prior_trials: float
@@ -87,10 +90,13 @@ class Evoked(InterpretableFeatures):
     def apply_reference(self, summaries: NDArray, reference: EvokedReference) -> NDArray:
         X = summaries.astype(float)
         X /= reference.amplitude or _amplitudes(X)[:, None, None]
-        n_times = X.shape[1]
-        own = X @ reference.precision @ X.mT / n_times
-        damped = np.linalg.solve((1 - self.own_share) * np.eye(n_times) + self.own_share * own, X)
-        return (damped @ self._alignment(reference)).reshape(len(X), -1)
+        (_, n_times, n_channels), share = X.shape, self.own_share
+        scaled = times(X, reference.precision * share / n_times)
+        if n_times <= n_channels:
+            damped = np.linalg.solve((1 - share) * np.eye(n_times) + scaled @ X.mT, X)
+        else:  # The push-through identity gives a smaller system.
+            damped = X @ np.linalg.inv((1 - share) * np.eye(n_channels) + scaled.mT @ X)
+        return times(damped, self._alignment(reference)).reshape(len(X), -1)
 
     def restricted(self, picks: NDArray[np.intp], mean: NDArray) -> Restriction:
         mixing = np.eye(len(self.axes.ch_names))[picks]
@@ -135,7 +141,7 @@ class Evoked(InterpretableFeatures):
         covariance S, trials that are larger than the median count only as much as it does.
         """
         X = summaries.astype(float)
-        amplitude = float(np.quantile(_amplitudes(X), 0.5, method="lower"))
+        amplitude = lower_median(_amplitudes(X))
         X /= amplitude
         n_trials, n_times, n_channels = X.shape
         n_samples, n_white = n_trials * n_times, self.white_samples * n_channels
@@ -143,10 +149,10 @@ class Evoked(InterpretableFeatures):
         ridge = (self.ridge + n_white / (n_white + n_samples)) * np.eye(n_channels)
         precision, shape = np.eye(n_channels), np.linalg.inv(start.precision)
         for _ in range(3):
-            levels = np.sum(X @ precision * X, axis=(1, 2)).clip(min=1e-12)
-            weights = np.minimum(1, np.quantile(levels, 0.5, method="lower") / levels)
+            levels = np.einsum("ntc,ntc->n", times(X, precision), X).clip(min=1e-12)
+            weights = np.minimum(1, lower_median(levels) / levels)
             covariance = gram(np.sqrt(weights)[:, None, None] * X) / n_samples
-            level = mean_diagonal(covariance @ start.precision)
+            level = np.vdot(covariance, start.precision) / n_channels
             precision = np.linalg.inv(share * covariance + (1 - share) * level * shape + ridge)
         return EvokedReference(amplitude, precision)
 
@@ -167,8 +173,8 @@ class EvokedPotentials(Paradigm):
         "EEG's usual amplitude"
     )
 
-    def fit_features(self, sessions: Sequence[Session], n_classes: int) -> Evoked:
-        return Evoked.fit(sessions)
+    def fit_features(self, sessions: Sequence[Session]) -> Evoked:
+        return Evoked.plan(sessions[0].signals.axes())
 
     def default_model(self, features: Evoked) -> MultitaskDiscriminant:
         n_times, sfreq = features.axes.data.shape[2], features.axes.sfreq
@@ -190,5 +196,5 @@ def _own_share(n_channels: int) -> float:
 
 def _amplitudes(X: NDArray) -> NDArray:
     """The RMS of each trial's median channel."""
-    amplitudes = np.median(X.std(axis=1), axis=1)
+    amplitudes = median(X.std(axis=1).T)
     return np.where(amplitudes > 0, amplitudes, 1)

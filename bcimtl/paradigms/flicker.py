@@ -12,7 +12,7 @@ from bcimtl.data.trials import Signals
 from bcimtl.errors import InputError
 from bcimtl.features import CanonicalCorrelations
 from bcimtl.features.base import EpochFeatures, Session
-from bcimtl.linalg import mean_diagonal, of_eigenvalues, power
+from bcimtl.linalg import mean_diagonal, of_eigenvalues, power, times
 from bcimtl.models.discriminant import MultitaskDiscriminant
 from bcimtl.paradigms.base import InterpretableFeatures, Maps, Paradigm, as_numbers, checked_band
 from bcimtl.storage import stored
@@ -57,7 +57,7 @@ class Flicker(InterpretableFeatures):
 
     @classmethod
     def fit(cls, sessions: Sequence[Session], rates: Sequence[float], highest: float) -> Self:
-        """Learn the cohort's spatial filters and weighting."""
+        """Learn the cohort's spatial filters."""
         axes = sessions[0].signals.axes()
         highest = min(highest, axes.sfreq / 2)
         harmonics = np.arange(1, _N_HARMONICS + 1)
@@ -65,18 +65,27 @@ class Flicker(InterpretableFeatures):
         features = cls(axes, frequencies, highest, *np.empty((3, 0)))
         response = background = np.zeros((len(axes.ch_names),) * 2)
         for signals, _ in sessions:
-            data = signals.data / np.linalg.norm(signals.data, axis=(1, 2), keepdims=True).clip(
-                min=1e-12
-            )
+            sizes = np.sqrt(np.einsum("nct,nct->n", signals.data, signals.data)).clip(min=1e-12)
+            data = signals.data / sizes[:, None, None]
             peaks, spectrum, neighbours = features._fourier(data, signals.sfreq, frequencies[:, 0])
-            response = response + _products(peaks / np.sqrt(len(rates)))
-            background = background + _products(spectrum * np.sqrt(neighbours.mean(axis=0)))
+            response = response + _products(peaks).sum(axis=0) / len(rates)
+            background = background + _weighted_products(spectrum, neighbours.mean(axis=0)).sum(
+                axis=0
+            )
         background = background + _RIDGE * mean_diagonal(background) * np.eye(len(background))
         filters = eigh(response, background)[1][:, -_MOST_FILTERS:]
         patterns = background @ filters / np.sqrt(np.diagonal(background))[:, None]
-        features = replace(features, filters=filters, patterns=patterns)
-        means = [features._excess(features.reduce(signals)).mean(axis=0) for signals, _ in sessions]
-        return replace(features, excess=np.mean(means, axis=0))
+        return replace(features, filters=filters, patterns=patterns)
+
+    def lesson(
+        self, summaries: NDArray, codes: NDArray, n_classes: int, n_sessions: int
+    ) -> NDArray:
+        """The excess of the session's mean trial."""
+        return self._excess(summaries).mean(axis=0)
+
+    def with_lessons(self, lessons: Sequence[NDArray]) -> Self:
+        """Learn the cohort's spatial weighting."""
+        return replace(self, excess=np.mean(lessons, axis=0))
 
     @property
     def cohort_reference(self) -> FlickerReference:
@@ -92,16 +101,16 @@ class Flicker(InterpretableFeatures):
         peaks, spectrum, neighbours = self._fourier(
             self.filters.T @ signals.data, signals.sfreq, self.frequencies[used]
         )
-        n_filters, n_neighbours = self.filters.shape[1], 2 * np.count_nonzero(neighbours, axis=1)
-        # Only short epochs have too few neighbours for a covariance of their own.
-        share = (1 - n_neighbours / (2 * n_filters)).clip(min=self.least_shrinkage)[:, None, None]
+        n_filters = self.filters.shape[1]
         summaries = np.zeros((len(peaks), 2, *used.shape, n_filters, n_filters), dtype=np.float32)
-        for summary, peak, bins in zip(summaries, peaks, spectrum, strict=True):
-            noise = ((neighbours[:, None] * bins) @ bins.conj().T).real
+        for index, (rate, harmonic) in enumerate(np.argwhere(used)):
+            noise = _weighted_products(spectrum, neighbours[index])
+            # Only short epochs have too few neighbours for a covariance of their own.
+            share = max(self.least_shrinkage, 1 - np.count_nonzero(neighbours[index]) / n_filters)
             level = mean_diagonal(noise)[:, None, None] + 1e-12
             whitener = power((1 - share) * noise + share * level * np.eye(n_filters), -0.5)
-            response = (peak.T[:, :, None] * peak.T[:, None].conj()).real
-            summary[:, used] = whitener @ np.array([response, noise]) @ whitener
+            summaries[:, 0, rate, harmonic] = _products(whitener @ peaks[..., [index]])
+            summaries[:, 1, rate, harmonic] = whitener @ noise @ whitener
         return summaries
 
     def calibrate(
@@ -171,7 +180,7 @@ class Flicker(InterpretableFeatures):
         spacing = sfreq / n_times
         near = (distances > 1.4 * spacing) & (distances < max(self.neighbourhood, 6 * spacing))
         weights = near / near.sum(axis=1, keepdims=True).clip(min=1)
-        return data @ waves.real + 1j * (data @ waves.imag), np.fft.rfft(data), weights
+        return times(data, waves.view(float)).view(complex), np.fft.rfft(data), weights
 
     def _excess(self, summaries: NDArray) -> NDArray:
         """Each trial's covariance beyond the background's, (n_trials, n_harmonics, n, n)."""
@@ -188,9 +197,7 @@ class Flicker(InterpretableFeatures):
                 v.clip(min=0) + self.least_weight * np.abs(v).max(axis=-1, keepdims=True) + 1e-9
             ),
         )
-        responses, noises = np.sum(summaries * weighting[:, None, None], axis=(-2, -1)).swapaxes(
-            0, 1
-        )
+        responses, noises = np.einsum("nkrhij,nhij->knrh", summaries.astype(float), weighting)
         squashed = responses / (responses + self.half_saturation * noises).clip(min=1e-300)
         return squashed.reshape(len(summaries), -1)
 
@@ -224,7 +231,7 @@ class SteadyState(Paradigm):
             raise InputError(f"band, {band!r}, must hold all the frequencies.")
         return cls((low, high), rates)
 
-    def fit_features(self, sessions: Sequence[Session], n_classes: int) -> Flicker:
+    def fit_features(self, sessions: Sequence[Session]) -> Flicker:
         return Flicker.fit(sessions, self.frequencies, self.band[1])
 
     def default_model(self, features: Flicker) -> MultitaskDiscriminant:
@@ -235,4 +242,10 @@ class SteadyState(Paradigm):
 
 
 def _products(coefficients: NDArray) -> NDArray:
-    return np.tensordot(coefficients, coefficients.conj(), ((0, 2), (0, 2))).real
+    """The real part of z zᴴ, for each trial's Fourier coefficients z (n_trials, n, n_bins)."""
+    parts = np.ascontiguousarray(coefficients).view(float)
+    return parts @ parts.mT
+
+
+def _weighted_products(spectrum: NDArray, weights: NDArray) -> NDArray:
+    return _products(spectrum[..., weights > 0] * np.sqrt(weights[weights > 0]))

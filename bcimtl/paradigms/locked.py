@@ -145,7 +145,7 @@ class LockedParadigm(Paradigm):
         clear = [f for f in alignment.mains if all(abs(f - g) > 1 for g in self.frequencies)]
         return replace(alignment, mains=tuple(clear))
 
-    def fit_features(self, sessions: Sequence[Session], n_classes: int) -> Samples:
+    def fit_features(self, sessions: Sequence[Session]) -> Samples:
         return Samples(sessions[0].signals.axes())
 
     def default_model(self, features: Samples) -> ResponseModel:

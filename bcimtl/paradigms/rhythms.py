@@ -14,14 +14,16 @@ from bcimtl.data.trials import Signals
 from bcimtl.features import FilterBank
 from bcimtl.features.base import EpochFeatures, Restriction, Session
 from bcimtl.linalg import (
+    lower_median,
     mean_diagonal,
+    median,
     of_eigenvalues,
     power,
     to_matrices,
     to_vectors,
 )
 from bcimtl.models.discriminant import MultitaskDiscriminant
-from bcimtl.models.discriminant.basis import sketch, strongest_sources
+from bcimtl.models.discriminant.basis import Sketch, sketch, strongest_sources
 from bcimtl.models.discriminant.statistics import Sample
 from bcimtl.paradigms.base import InterpretableFeatures, Maps, Paradigm, checked_band
 from bcimtl.signal.cosine import cosine_frequencies, fade
@@ -64,10 +66,11 @@ class Rhythms(InterpretableFeatures):
     ridge: float = 0.05  # of the usual channel's power, so that whitening spares sensor noise
     empty: float = 1e-6  # of the strong directions' power, below which a direction has no signal
     flattening: float = 0.35  # how much larger changes are among few sources; an empirical value
+    offset_trials: float = 12  # the most that a session's offset is measured on
 
     @classmethod
-    def fit(cls, sessions: Sequence[Session], n_classes: int, band: tuple[float, float]) -> Self:
-        """Learn the cohort's reference and, if channels are many, where its effects lie."""
+    def plan(cls, sessions: Sequence[Session], band: tuple[float, float]) -> Self:
+        """Choose the bands, the windows and, of very many channels, the main components."""
         axes = sessions[0].signals.axes()
         band = band[0], min(band[1], axes.sfreq / 2)
         n_bands = max(1, round(_BANDS_PER_OCTAVE * np.log2(band[1] / band[0])))
@@ -75,27 +78,33 @@ class Rhythms(InterpretableFeatures):
         components = _principal_components(sessions, len(axes.ch_names))
         identity = np.eye(components.shape[1])
         start = np.tile(identity, (n_bands, 1, 1))
-        features = cls(
-            axes, np.geomspace(*band, n_bands + 1), n_windows, components, start, identity
-        )
+        edges = np.geomspace(*band, n_bands + 1)
+        return cls(axes, edges, n_windows, components, start, identity[:, :_MOST_SOURCES])
 
-        means, sketches, rng = [], [], np.random.default_rng(0)
-        for signals, codes in sessions:
-            summaries = features.reduce(signals)
-            mean, _ = features._mean(summaries, start, 0)
-            means.append(of_eigenvalues(mean / mean_diagonal(mean).mean(), np.log))
-            if len(identity) > _MOST_SOURCES:
-                whitened = features._whitened(summaries, mean)
-                # Dividing by each view's power tames artefacts, more cheaply than a logarithm.
-                floor = features.floor
-                whitened /= (mean_diagonal(whitened)[..., None, None] + floor) / (1 + floor)
-                views = to_vectors(whitened).reshape(len(codes), n_bands * n_windows, -1)
-                sample = Sample(views, codes, np.zeros_like(codes))
-                sketches.append(sketch(sample, n_classes, rng, len(sessions)))
-        features = replace(features, mean=of_eigenvalues(np.mean(means, axis=0), np.exp))
-        if any(each.error for each in sketches):
-            return replace(features, sources=strongest_sources(sketches, _MOST_SOURCES, rng))
-        return replace(features, sources=identity[:, :_MOST_SOURCES])
+    def lesson(
+        self, summaries: NDArray, codes: NDArray, n_classes: int, n_sessions: int
+    ) -> tuple[NDArray, Sketch | None]:
+        """The logarithm of the session's mean and, if sources must be chosen, its class effects."""
+        mean, _ = self._mean(summaries, self.mean, 0)
+        logarithm = of_eigenvalues(mean / mean_diagonal(mean).mean(), np.log)
+        if len(self.sources) <= _MOST_SOURCES:
+            return logarithm, None
+        # A sketch has single precision anyway.
+        whitener = power(mean, -0.5)[:, None].astype(np.float32)
+        whitened = whitener @ self._filled(to_matrices(summaries), mean) @ whitener
+        # Dividing by each view's power tames artefacts, more cheaply than a logarithm.
+        levels = (mean_diagonal(whitened)[..., None] + self.floor) / (1 + self.floor)
+        views = (to_vectors(whitened) / levels).reshape(len(codes), -1, summaries.shape[-1])
+        sample = Sample(views, codes, np.zeros_like(codes))
+        return logarithm, sketch(sample, n_classes, np.random.default_rng(0), n_sessions)
+
+    def with_lessons(self, lessons: Sequence[tuple[NDArray, Sketch | None]]) -> Self:
+        """Learn the cohort's reference and, if channels are many, where its effects lie."""
+        mean = of_eigenvalues(np.mean([logarithm for logarithm, _ in lessons], axis=0), np.exp)
+        sources = self.sources
+        if sketches := [each for _, each in lessons if each and each.error]:
+            sources = strongest_sources(sketches, _MOST_SOURCES, np.random.default_rng(0))
+        return replace(self, mean=mean, sources=sources)
 
     @property
     def cohort_reference(self) -> RhythmsReference:
@@ -103,11 +112,14 @@ class Rhythms(InterpretableFeatures):
 
     def reduce(self, signals: Signals) -> NDArray:
         """Covariances as vectors, (n_trials, n_bands, n_windows, n_pairs)."""
-        coefficients, bands = dct(self.components.T @ signals.data), []
-        for response in self._responses(signals):
-            covariances = map(_covariances, _windows(coefficients * response, self.n_windows))
-            bands.append([to_vectors(each).astype(np.float32) for each in covariances])
-        return np.moveaxis(np.array(bands), 2, 0)
+        coefficients, responses = dct(self.components.T @ signals.data), self._responses(signals)
+        n_trials, n, _ = coefficients.shape
+        shape = n_trials, len(responses), self.n_windows, n * (n + 1) // 2
+        summaries = np.empty(shape, dtype=np.float32)
+        for band, response in enumerate(responses):
+            for window, x in enumerate(_windows(coefficients * response, self.n_windows)):
+                summaries[:, band, window] = to_vectors(x @ x.mT) / x.shape[-1]
+        return summaries
 
     def extract(self, signals: Signals, reference: RhythmsReference) -> NDArray:
         """The same features, without the covariances of all channels, which are slow to form."""
@@ -138,7 +150,11 @@ class Rhythms(InterpretableFeatures):
         covariances, weights = self._mean(summaries, start.covariances, prior_trials)
         own = self.apply_reference(summaries, RhythmsReference(covariances, np.zeros(1)))
         # With this offset, sessions' centres are comparable, and the model can shrink them.
-        offset = weights @ (self.apply_reference(summaries, self.cohort_reference) - own)
+        # It is much the same in all trials, and logarithms are slow, so a few trials measure it.
+        n_some = int(min(len(own), self.offset_trials))
+        some = np.arange(n_some) * len(own) // n_some
+        shifts = self.apply_reference(summaries[some], self.cohort_reference) - own[some]
+        offset = np.average(shifts, axis=0, weights=weights[some])
         return RhythmsReference(covariances, offset), own + offset
 
     def apply_reference(self, summaries: NDArray, reference: RhythmsReference) -> NDArray:
@@ -183,7 +199,9 @@ class Rhythms(InterpretableFeatures):
             slope * mixing,
             slope**2 * (np.eye(len(mixing)) - mixing @ mixing.T),
             np.ravel(views + new_levels * to_vectors(np.eye(n_new))),
-            lambda summaries: to_vectors(seen @ to_matrices(summaries) @ seen.T).astype(np.float32),
+            lambda summaries: to_vectors(
+                seen @ to_matrices(summaries.astype(float)) @ seen.T
+            ).astype(np.float32),
         )
 
     def describe(self, effects: NDArray, common: NDArray, reference: RhythmsReference) -> Maps:
@@ -212,9 +230,10 @@ class Rhythms(InterpretableFeatures):
     def _null_spaces(self, covariances: NDArray) -> dict[int, NDArray]:
         """The empty directions (n, n_empty) of those trials' covariances (n, n) that have any."""
         found, identity = {}, np.eye(covariances.shape[1])
+        lowered = covariances - self.empty * covariances.trace(0, 1, 2)[:, None, None] * identity
         for trial, covariance in enumerate(covariances):
             # A Cholesky factorisation clears most trials, ten times as fast as their eigenvalues.
-            if dpotrf(covariance - self.empty * np.trace(covariance) * identity)[1]:
+            if dpotrf(lowered[trial].T, clean=False, overwrite_a=True)[1]:
                 values, vectors = np.linalg.eigh(covariance)
                 if (empty := values <= self.empty * np.median(values[-3:])).any():
                     found[trial] = vectors[:, empty]
@@ -223,7 +242,7 @@ class Rhythms(InterpretableFeatures):
     def _whitened(self, summaries: NDArray, reference: NDArray) -> NDArray:
         """The sources' covariances, (n_trials, n_bands, n_windows, n_sources, n_sources)."""
         filters = (power(reference, -0.5) @ self.sources)[:, None]
-        return filters.mT @ self._filled(to_matrices(summaries), reference) @ filters
+        return filters.mT @ self._filled(to_matrices(summaries.astype(float)), reference) @ filters
 
     def _decibels(self, effects: NDArray) -> NDArray:
         """The change of power at the scalp, (n_classes, n_bands, n_windows, n_channels)."""
@@ -239,7 +258,7 @@ class Rhythms(InterpretableFeatures):
         They get the reference's power at the trial's level. A missing channel or a removed
         component would otherwise read as a strong desynchronisation.
         """
-        for trial, null in self._null_spaces(covariances.sum(axis=(1, 2))).items():
+        for trial, null in self._null_spaces(covariances.sum(axis=(1, 2), dtype=float)).items():
             cross = reference @ null
             usual = cross @ np.linalg.solve(null.T @ cross, cross.mT)
             n_live = len(null) - null.shape[1]
@@ -256,19 +275,19 @@ class Rhythms(InterpretableFeatures):
         trials = self._filled(
             to_matrices(summaries.mean(axis=2, keepdims=True, dtype=float)), start
         )[:, :, 0]
-        mean = start
+        mean, rows = start, trials.reshape(len(trials), -1)
         for _ in range(3):
-            levels = np.einsum("bij,nbji->n", np.linalg.inv(mean), trials)
+            levels = rows @ np.linalg.inv(mean).ravel()
             # The lower of two trials is the likelier to be clean.
-            usual = np.quantile(levels, 0.5, method="lower")
+            usual = lower_median(levels)
             weights = np.minimum(1, 2 * usual / levels) ** 2
-            own = np.tensordot(weights / weights.sum(), trials, 1)
-            scale = np.median(np.einsum("bii->bi", own) / np.einsum("bii->bi", start))
+            own = (weights / weights.sum() @ rows).reshape(start.shape)
+            scale = median(np.ravel(np.einsum("bii->bi", own) / np.einsum("bii->bi", start)))
             mean = (weights.sum() * own + prior_trials * scale * start) / (
                 weights.sum() + prior_trials
             )
             ridge = (
-                self.ridge * np.median(np.einsum("bii->bi", mean), axis=1)
+                self.ridge * median(np.einsum("bii->ib", mean))
                 + self.empty * mean_diagonal(mean).mean()
             )
             mean = mean + ridge[:, None, None] * np.eye(mean.shape[-1])
@@ -292,8 +311,8 @@ class MotorImagery(Paradigm):
     def from_settings(cls, band: Any, stimuli: Mapping[str, Any]) -> Self:
         return cls(cls.default_band if band is None else checked_band(band, from_zero=False))
 
-    def fit_features(self, sessions: Sequence[Session], n_classes: int) -> Rhythms:
-        return Rhythms.fit(sessions, n_classes, self.band)
+    def fit_features(self, sessions: Sequence[Session]) -> Rhythms:
+        return Rhythms.plan(sessions, self.band)
 
     def default_model(self, features: Rhythms) -> MultitaskDiscriminant:
         views = (len(features.edges) - 1, features.n_windows)
@@ -314,7 +333,7 @@ class MentalTask(MotorImagery):
 
 def _windows(coefficients: NDArray, n_windows: int) -> list[NDArray]:
     """The signal (..., n_times) of these cosine coefficients, in consecutive windows."""
-    return np.array_split(idct(coefficients), n_windows, axis=-1)
+    return np.array_split(idct(coefficients, overwrite_x=True), n_windows, axis=-1)
 
 
 def _covariances(x: NDArray) -> NDArray:

@@ -163,7 +163,13 @@ _CONSTANTS_OF_FORMAT_1: dict[str, Fields] = {
         "weakening": 0.35,
         "background": 0.3,
     },
-    "paradigms/rhythms": {"floor": 0.3, "ridge": 0.05, "empty": 1e-6, "flattening": 0.35},
+    "paradigms/rhythms": {
+        "floor": 0.3,
+        "ridge": 0.05,
+        "empty": 1e-6,
+        "flattening": 0.35,
+        "offset_trials": float("inf"),
+    },
 }
 
 

@@ -145,7 +145,8 @@ def test_features_without_summaries_are_the_same(n_lost):
     rng = np.random.default_rng(0)
     signals = Signals(rng.standard_normal((20, 16, 144)), 72.0, list("abcdefghijklmnop"), 0.0)
     codes = np.arange(20) % 2
-    features = Rhythms.fit([Session(signals, codes)], 2, (8, 30))
+    features = Rhythms.plan([Session(signals, codes)], (8, 30))
+    features = features.with_lessons([features.lesson(features.reduce(signals), codes, 2, 1)])
     own, _ = features.calibrate(features.reduce(signals), codes, features.cohort_reference, 4)
     lost = np.linalg.qr(rng.standard_normal((16, n_lost)))[0]
     signals.data[::2] -= lost @ lost.T @ signals.data[::2]

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from scipy.linalg import sqrtm
 
 from bcimtl.data.trials import Signals
-from bcimtl.features.base import Session
 from bcimtl.paradigms.evoked import Evoked
 
 N_TIMES = 20
@@ -24,7 +23,8 @@ def random_mixing(rng, n_channels):
 
 def fit(*cohort):
     names = [f"E{index}" for index in range(cohort[0].shape[2])]
-    return Evoked.fit([Session(Signals(X.mT, 25.0, names, 0.0), np.zeros(len(X))) for X in cohort])
+    white = Evoked.plan(Signals(cohort[0].mT, 25.0, names, 0.0).axes())
+    return white.with_lessons([white.lesson(X, np.zeros(len(X)), 1, len(cohort)) for X in cohort])
 
 
 def calibrate(features, X):

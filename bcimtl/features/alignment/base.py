@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from scipy.fft import dct, idct
 from bcimtl.data.trials import Signals
 from bcimtl.errors import InputError, listing
 from bcimtl.features.alignment.matching import Cap, ChannelMatch
-from bcimtl.linalg import of_eigenvalues
+from bcimtl.linalg import lower_median, mean_diagonal, median, of_eigenvalues, times
 from bcimtl.signal.cosine import cosine_frequencies, fade
 from bcimtl.signal.trends import without_trend
 from bcimtl.storage import stored
@@ -19,7 +20,8 @@ from bcimtl.storage import stored
 _FEWEST_SAMPLES = 4
 _MOST_TREND = 3
 _SLACK = 1.5  # samples by which epochs may fall short at either end
-_BATCH = 2_000_000  # samples
+_BATCH = 250_000  # samples, which fit a processor's cache
+_LARGEST_OPERATOR = 200_000  # entries; beyond these, transforms beat a matrix product
 
 
 class Aligned(NamedTuple):
@@ -38,7 +40,7 @@ class Aligned(NamedTuple):
     def usual_amplitude(self) -> float:
         """The median trial's amplitude, in the recording's unit."""
         usable = self.live.any(axis=1)
-        return float(np.quantile(self.amplitudes[usable | ~usable.any()], 0.5, method="lower"))
+        return lower_median(self.amplitudes[usable | ~usable.any()])
 
 
 @stored("features/alignment")
@@ -149,7 +151,7 @@ class Alignment:
                 # Without its first value, a constant is exactly zero and not rounding noise.
                 data.append(self._filter(x - x[..., :1], part.sfreq))
         joined = np.concatenate(data)
-        levels = np.sqrt(np.mean(joined**2, axis=2))
+        levels = _rms(joined)
         ranked = np.sort(levels, axis=1)
         middles = levels.shape[1] - (np.count_nonzero(levels, axis=1) + 1) // 2
         amplitudes = ranked[np.arange(len(ranked)), middles.clip(max=levels.shape[1] - 1)]
@@ -157,23 +159,22 @@ class Alignment:
             levels < self.wild * amplitudes[:, None]
         )
         # Channels that all carry the same signal are bridged, or have lost their reference.
-        steps = np.sqrt(np.mean(np.ptp(joined, axis=1) ** 2, axis=1))
+        steps = _rms(np.ptp(joined, axis=1))
         live[(steps < self.flat * amplitudes) & (len(self.ch_names) > 1)] = False
         joined[~live] = 0
         amplitudes[amplitudes == 0] = 1
         joined /= amplitudes[:, None, None]
-        sums = np.sqrt(np.mean(joined.sum(axis=1) ** 2, axis=1))
+        sums = _rms(np.ones(joined.shape[1]) @ joined)
         return Aligned(joined, amplitudes, live, sums < 10 * self.flat * live.sum(axis=1))
 
     def with_covariance(self, sessions: Sequence[Aligned]) -> Self:
         """Learn how the channels covary, from the trials that have each pair."""
         products = counts = np.zeros((len(self.ch_names),) * 2)
         for data, _, live, _ in sessions:
-            powers = np.mean(data**2, axis=(1, 2)).clip(min=1)
-            weights = np.minimum(1, 3 * np.median(powers) / powers) ** 2 / np.median(powers)
-            products = products + np.tensordot(
-                weights[:, None, None] * data, data, ((0, 2), (0, 2))
-            )
+            own = data @ data.mT
+            powers = (mean_diagonal(own) / data.shape[2]).clip(min=1)
+            weights = np.minimum(1, 3 * median(powers) / powers) ** 2 / median(powers)
+            products = products + np.tensordot(weights, own, 1)
             counts = counts + live.T.astype(float) @ live
         if not products.any():
             raise InputError(
@@ -190,16 +191,23 @@ class Alignment:
         """
         covariance = self.covariance if covariance is None else covariance
         assert covariance is not None
-        data, states = aligned.data.copy(), np.column_stack([aligned.live, aligned.rereferenced])
-        for state in np.unique(states, axis=0):
+
+        def filled(state: NDArray[np.bool_], data: NDArray) -> NDArray:
             seen = np.eye(len(self.ch_names))[:, state[:-1]]
-            if state[-1] and seen.size:
+            if not seen.size:
+                return data
+            if state[-1]:
                 seen = seen - seen.mean(axis=1, keepdims=True)
             cross = covariance @ seen
-            if seen.size:
-                fill = cross @ np.linalg.pinv(seen.T @ cross, rtol=1e-9, hermitian=True) @ seen.T
-                rows = (states == state).all(axis=1)
-                data[rows] = fill @ data[rows]
+            return cross @ np.linalg.pinv(seen.T @ cross, rtol=1e-9, hermitian=True) @ seen.T @ data
+
+        states = np.column_stack([aligned.live, aligned.rereferenced])
+        if len(states) and (states == states[0]).all():  # as usual; then nothing is copied
+            return aligned._replace(data=filled(states[0], aligned.data))
+        data = np.empty_like(aligned.data)
+        for state in np.unique(states, axis=0):
+            rows = (states == state).all(axis=1)
+            data[rows] = filled(state, aligned.data[rows])
         return aligned._replace(data=data)
 
     def _match(self, part: Signals) -> ChannelMatch:
@@ -228,13 +236,32 @@ class Alignment:
         return slice(max(0, round(first)), round(first) + round(length))
 
     def _filter(self, x: NDArray, sfreq: float) -> NDArray:
-        """Band-pass and resample in the cosine transform."""
-        low, high = self.band
-        if self.trend_degree:
-            # The transform mirrors a drift into a zigzag, whose corners reach into any band.
-            x = without_trend(x, self.trend_degree)
-        kept = dct(x, norm="forward")[..., : self.n_times]
-        frequencies = cosine_frequencies(x.shape[-1], sfreq)[: self.n_times]
-        response = fade(frequencies, high, high * self.roll_off)
-        response *= fade(frequencies, low, low / self.roll_off) if low else frequencies > 0
-        return idct(kept * response, n=self.n_times, norm="forward")
+        settings = sfreq, self.n_times, self.band[0], self.band[1], self.roll_off, self.trend_degree
+        n_rows, n_samples = x.shape[0] * x.shape[1], x.shape[2]
+        # The filter is linear, so it is a matrix. Few rows would not repay finding that.
+        if 2 * n_rows >= n_samples and n_samples * self.n_times <= _LARGEST_OPERATOR:
+            return times(x, _filter_matrix(n_samples, *settings))
+        return _band_passed(x, *settings)
+
+
+def _band_passed(
+    x: NDArray, sfreq: float, n_times: int, low: float, high: float, roll_off: float, degree: int
+) -> NDArray:
+    """Band-pass and resample in the cosine transform."""
+    if degree:
+        # The transform mirrors a drift into a zigzag, whose corners reach into any band.
+        x = without_trend(x, degree)
+    kept = dct(x, norm="forward")[..., :n_times]
+    frequencies = cosine_frequencies(x.shape[-1], sfreq)[:n_times]
+    response = fade(frequencies, high, high * roll_off)
+    response *= fade(frequencies, low, low / roll_off) if low else frequencies > 0
+    return idct(kept * response, n=n_times, norm="forward")
+
+
+@lru_cache(maxsize=4)
+def _filter_matrix(n_samples: int, *settings: Any) -> NDArray:
+    return _band_passed(np.eye(n_samples), *settings)
+
+
+def _rms(x: NDArray) -> NDArray:
+    return np.sqrt(np.vecdot(x, x) / x.shape[-1])

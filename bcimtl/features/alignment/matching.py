@@ -97,6 +97,8 @@ class Cap:
         Where a channel's partner lies elsewhere, the signal is interpolated from all the trial's
         channels that vary.
         """
+        if [match.by_name.get(name) for name in self.names] == list(part.ch_names):
+            return x.astype(float, copy=False)
         places = np.array([self.names.index(name) for name in match.pairs])
         picks = np.array([part.ch_names.index(own) for own in match.pairs.values()])
         found = np.zeros((len(x), len(self.names), x.shape[2]))

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bcimtl.features.alignment.base import Aligned
-from bcimtl.linalg import mean_diagonal
+from bcimtl.linalg import mean_diagonal, median
 from bcimtl.signal.trends import without_trend
 from bcimtl.storage import stored
 
@@ -36,9 +36,9 @@ class ChannelBaseline(NamedTuple):
     def of(cls, completed: Aligned, earlier: Self | None) -> Self:
         """Add trials whose missing channels were filled in."""
         usable = completed.live.any(axis=1)
-        data = _steady(completed)[usable]
-        data /= np.linalg.norm(data, axis=(1, 2), keepdims=True).clip(min=1e-12)
-        products, levels = np.tensordot(data, data, ((0, 2), (0, 2))), _levels(completed)[usable]
+        own = _products(completed)
+        sizes = own[usable].trace(0, 1, 2).clip(min=1e-24)
+        products, levels = np.tensordot(1 / sizes, own[usable], 1), _levels(completed, own)[usable]
         if earlier is None:
             return cls(products, levels)
         return cls(earlier.products + products, np.concatenate([earlier.levels, levels]))
@@ -129,8 +129,7 @@ class Screening:
         n_channels, n_times = aligned.data.shape[1:]
         if n_channels < 4:
             return aligned
-        data = _steady(aligned)
-        own = _coupling(data @ data.mT)
+        own = _coupling(_products(aligned))
         limit = min(self.least_coupling * _coupling(covariance), 5 / n_times)
         return aligned._replace(
             live=aligned.live & ((own >= limit) | aligned.rereferenced)[:, None]
@@ -171,7 +170,7 @@ class Screening:
         own = np.quantile(np.abs(baseline.levels - usual), 0.9, method="lower") / _NORMAL_90
         variance = n_trials * own**2 + self.prior_trials * self.usual_spread**2
         spread = np.sqrt(variance / (n_trials + self.prior_trials))
-        departures = _levels(completed) - usual
+        departures = _levels(completed, _products(completed)) - usual
         shares = np.interp(np.abs(departures) / spread, self.gain_sds, (0, 1))
         return completed._replace(amplitudes=completed.amplitudes * np.exp(-shares * departures))
 
@@ -179,6 +178,12 @@ class Screening:
 def _steady(aligned: Aligned) -> NDArray:
     """The trials without the drift that a band from 0 Hz lets through, which is no fault."""
     return without_trend(aligned.data, min(2, aligned.data.shape[2] // 6))
+
+
+def _products(aligned: Aligned) -> NDArray:
+    """Each steady trial's products between channels, (n_trials, n_channels, n_channels)."""
+    data = _steady(aligned)
+    return data @ data.mT
 
 
 def _without(precision: NDArray, directions: NDArray) -> NDArray:
@@ -201,12 +206,11 @@ def _coupling(covariances: NDArray) -> NDArray:
     return np.where(n > 3, (squares.sum(axis=(-2, -1)) - n) / (n * (n - 1)).clip(min=1), 1)
 
 
-def _levels(completed: Aligned) -> NDArray:
+def _levels(completed: Aligned, products: NDArray) -> NDArray:
     """Each trial's log amplitude, whatever the reference and despite a noisy electrode."""
-    data = _steady(completed)
     # The zeros that pad a short trial would pass for a lower gain.
     n_times = np.count_nonzero(completed.data.any(axis=1), axis=1).clip(min=1)
-    powers = _median_power(data @ data.mT) / n_times
+    powers = _median_power(products) / n_times
     return np.log(completed.amplitudes) + np.log(powers) / 2
 
 
@@ -216,4 +220,4 @@ def _median_power(covariances: NDArray) -> NDArray:
     if powers.shape[-1] > 1:
         i, j = np.triu_indices(powers.shape[-1], 1)
         powers = powers[..., i] + powers[..., j] - 2 * covariances[..., i, j]
-    return np.median(powers, axis=-1).clip(min=1e-12)
+    return median(powers.T).clip(min=1e-12)
