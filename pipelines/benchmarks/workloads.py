@@ -145,7 +145,8 @@ def estimators(size: Size, folder: Path) -> Steps:
 
 def study(size: Size, folder: Path) -> Steps:
     """An SSVEP study of the Decoder and a baseline, in one process, and plans for the next."""
-    write_study(folder, "ssvep", size.n_subjects, "[models.cca]\n[evaluation]\nn_per_class = [3]")
+    rest = f"[models.cca]\nfrequencies = {list(RATES.values())}\n[evaluation]\nn_per_class = [3]"
+    write_study(folder, "ssvep", size.n_subjects, rest)
     yield ""
     pilot = bcimtl.read_study(folder / "study.toml")
     result = pilot.run(n_jobs=1)
