@@ -7,8 +7,8 @@ import sys
 import pandas as pd
 import pytest
 
-from bcimtl.cli.imports import lasting_imports
 from bcimtl.commands import decoding
+from bcimtl.commands.imports import lasting_imports
 from bcimtl.data import Simulation
 
 STUDY = '[data]\nsource = "simulated"\nn_subjects = 2\nn_trials = 4'

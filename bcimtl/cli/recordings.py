@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bcimtl.cli.errors import reporting_errors
-from bcimtl.cli.imports import lasting_imports
+from bcimtl.commands.imports import lasting_imports
 
 app = typer.Typer()
 

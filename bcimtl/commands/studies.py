@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from bcimtl.commands import receipt
+from bcimtl.commands.imports import lasting_imports
 from bcimtl.errors import InputError
 
 _UNFINISHED = f"cache/{'[0-9a-f]' * 40}.*.part"  # A killed run was writing these entries.
@@ -34,13 +35,14 @@ def run(
 
 
 def _run(path: Path, out: Path, request: str, started: int, **options: Any) -> None:
-    from rich.console import Console
+    with lasting_imports():
+        from rich.console import Console
 
-    from bcimtl.evaluation.progress import progress_bars
-    from bcimtl.evaluation.study_file import read_study
-    from bcimtl.report import print_summary, write_outputs
-    from bcimtl.report.folder import claimed
-    from bcimtl.report.outputs import ALL_OUTPUTS
+        from bcimtl.evaluation.progress import progress_bars
+        from bcimtl.evaluation.study_file import read_study
+        from bcimtl.report import print_summary, write_outputs
+        from bcimtl.report.folder import claimed
+        from bcimtl.report.outputs import ALL_OUTPUTS
 
     study, console = read_study(path), Console(record=True)
     inputs = [path, *(place for place, _ in study.places or ())]

@@ -100,6 +100,9 @@ def decoder(paradigm: str, size: Size, folder: Path) -> Steps:
     yield "`save` and `load`"
     model.effects()
     yield "`effects`"
+    model.responses()
+    model.share_reaching()
+    yield "`responses` and `share_reaching`"
     person = model.adapt(X, y)
     yield "`adapt`"
     model.adapt(X)
