@@ -131,7 +131,7 @@ def test_a_cohorts_confidence_is_given_up_for_someone_without_a_response(lab, pa
         )
     )
     assert abs(labelled) < 0.05
-    assert -0.05 < unlabelled < min(0.25 * fixed, 0.2)
+    assert -0.05 < unlabelled < min(0.25 * fixed, {"ssvep": 0.15}.get(paradigm, 0.09))
 
 
 @pytest.mark.parametrize("exponent", [0, 0.5])
@@ -186,6 +186,25 @@ def test_a_long_run_of_one_class_is_not_taken_for_drift(lab):
     test = person[20:][np.argsort(person.y[20:], kind="stable")]
     right = personal.replay(test.epochs).predictions == test.y
     assert right.mean() > personal.score(test.epochs, test.y) - 0.04
+
+
+@pytest.mark.parametrize(("paradigm", "margin"), [("motor-imagery", 0.03), ("ssvep", 0.075)])
+def test_a_newcomers_blocks_are_not_taken_for_drift(lab, paradigm, margin):
+    """These people have no drift and the cohort's centre, so a fixed Decoder is the ideal."""
+    decoder, costs = lab.decoder(paradigm), []
+    for seed in range(20, 24):
+        person = lab.simulate(paradigm, seed)
+        order = np.argsort(person.y, kind="stable")
+        person = person[order if seed % 2 else order[::-1]]
+        replayed, fixed = (
+            loss(found, decoder, person.y)
+            for found in (
+                decoder.replay(person.epochs).probabilities,
+                decoder.predict_proba(person.epochs),
+            )
+        )
+        costs.append(replayed - fixed)
+    assert np.mean(costs) < margin
 
 
 def test_the_resulting_decoder_is_no_bolder_than_a_calibrated_one(lab):

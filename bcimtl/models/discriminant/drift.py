@@ -47,19 +47,13 @@ def drift_rate(sessions: Iterable[NDArray], covariance: NDArray) -> float:
 @stored("discriminant/centre-filters")
 @dataclass(frozen=True)
 class CentreFilters:
-    """A Kalman filter for each of several rates, averaged by how well each predicted lately.
-
-    A shift along the class effects looks like a run of one class. So that part of an unlabelled
-    trial's innovation has a scalar filter of its own, whose noise includes the doubt about the
-    class, as if that were shared by a whole run of trials.
-    """
+    """A Kalman filter for each of several rates, averaged by how well each predicted lately."""
 
     steps: NDArray  # (n_rates, n_axes) the variance that a trial adds
     means: NDArray  # (n_rates, n_axes)
     variances: NDArray  # (n_rates, n_axes)
     log_prior: NDArray  # (n_rates,)
     evidence: NDArray  # (n_rates,) recent log likelihoods
-    along_effects: NDArray | None = None  # (n_rates,) variances, in units of a trial's noise
     memory: float = 0.9  # the share of the evidence that outlasts an update
     independent_share: float = 0.25  # of the axes
 
@@ -96,40 +90,36 @@ class CentreFilters:
         """The centre's variance, (n_axes,)."""
         return self.weights @ self.variances
 
-    def updated(
-        self,
-        observed: NDArray,
-        noise: NDArray,
-        n_trials: float,
-        rule: tuple[NDArray, NDArray],
-        ambiguity: float,
-    ) -> Self:
-        """Observe the mean of some trials, less their expected class effects.
+    def gains(self, noise: NDArray) -> NDArray:
+        """Each filter's Kalman gain (n_rates, n_axes), for an observation with this variance."""
+        return self.variances / (self.variances + noise)
 
-        `noise` (n_axes,) is one trial's variance, and `rule` the effects and weights (n_classes,
-        n_axes). `ambiguity` is the further noise along the effects, in units of a trial's.
+    def widened(self, observed: NDArray, noise: NDArray) -> Self:
+        """The filters with as much variance as a first observation shows them to need.
+
+        Someone who is unlike what was expected is then not held back by it.
         """
-        effects, weights = rule
-        shares = np.sum(weights**2, axis=0) * noise + 1e-300
-        shares /= shares.sum()
-        innovations, variances, along = observed - self.means, self.variances, self.along_effects
-        totals = variances + noise / n_trials
-        surprises = np.mean(innovations**2 / totals, axis=1) + 1e-12
+        factors = self._surprises(observed, noise).clip(min=1)
+        return replace(self, variances=factors[:, None] * self.variances)
+
+    def moved(self, shift: NDArray) -> Self:
+        """The filters with `shift` (n_axes,) added to every mean."""
+        return replace(self, means=self.means + shift)
+
+    def updated(self, observed: NDArray, noise: NDArray, n_trials: float) -> Self:
+        """Observe the mean of some trials less their class effects; `noise` is its variance."""
         # The level of the noise is left free, since it differs from trial to trial.
-        fit = -np.log(surprises) - np.log(totals).mean(axis=1)
+        totals = self.variances + noise
+        fit = -np.log(self._surprises(observed, noise)) - np.log(totals).mean(axis=1)
         evidence = self.memory * self.evidence + self.independent_share * len(noise) * fit / 2
-        if along is None:  # Someone who is unlike what was expected must not be held back by it.
-            variances = variances * surprises.clip(min=1)[:, None]
-            along = 1 / (1 - variances / (variances + noise) @ shares) - 1
-        gains = variances / (variances + noise / n_trials)
-        gain_along = along / (along + (1 + ambiguity) / n_trials)
-        ratios = np.minimum(gain_along / (gains @ shares), 1 / gains.max(axis=1))
-        classes = innovations @ weights.T @ np.linalg.pinv(effects @ weights.T, rtol=1e-6)
-        innovations = innovations + (ratios - 1)[:, None] * classes @ effects
+        gains = self.gains(noise)
         return replace(
             self,
-            means=self.means + gains * innovations,
-            variances=(1 - gains) * variances + n_trials * self.steps,
+            means=self.means + gains * (observed - self.means),
+            variances=(1 - gains) * self.variances + n_trials * self.steps,
             evidence=evidence - evidence.max(),
-            along_effects=(1 - gain_along) * along + n_trials * self.steps / noise @ shares,
         )
+
+    def _surprises(self, observed: NDArray, noise: NDArray) -> NDArray:
+        """Each filter's mean squared innovation, in units of its expectation."""
+        return np.mean((observed - self.means) ** 2 / (self.variances + noise), axis=1) + 1e-12

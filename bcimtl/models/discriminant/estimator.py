@@ -332,6 +332,7 @@ class MultitaskDiscriminant(MultitaskClassifier):
             subject.rules,
             self._prior.template_for(subject.statistics, design),
             subject.sessions.index(session) if session in subject.sessions else -1,
+            self._calibration.sample.codes if self._calibration else np.empty(0, dtype=np.intp),
         )
 
     def with_tracked(self, tracker: Tracker, session: str, slope: float) -> Self:

@@ -1,9 +1,10 @@
 """The discriminant of one session, updated trial by trial at a constant cost.
 
-A trial z with class probabilities r moves the centre m by the innovation z − m − rᵀD, and adds
-z − m to each class's sums with weight ρ r. This is online expectation-maximisation. For a
-labelled trial ρ = 1. Otherwise ρ is the share of the classes' variance that recent probabilities
-have explained, so a person who is decoded badly teaches little, and the prior keeps its hold.
+A trial z moves the centre m by what is left of z − m without its class effect. Where the class is
+unknown, `LabelRuns` infers that effect. With class probabilities r, the trial then adds z − m to
+each class's sums with weight ρ r. This is online expectation-maximisation. For a labelled trial
+ρ = 1. Otherwise ρ is the share of the classes' variance that recent probabilities have explained,
+so a person who is decoded badly teaches little, and the prior keeps its hold.
 
 The centre and the effects D follow every trial. The noise needs an eigendecomposition, and so is
 learned again only by `refreshed`.
@@ -15,12 +16,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve, eigh
+from scipy.linalg import cho_solve, cholesky, eigh
 
 from bcimtl.linalg import gram, power
 from bcimtl.models.discriminant.drift import CentreFilters
 from bcimtl.models.discriminant.noise import Scatter
 from bcimtl.models.discriminant.prior import CohortPrior, LinearRules, SufficientStatistics
+from bcimtl.models.discriminant.runs import Innovation, LabelRuns
 from bcimtl.models.discriminant.statistics import Cells, outlier_weights
 from bcimtl.models.discriminant.subject import (
     NoiseAxes,
@@ -58,8 +60,7 @@ class Departures(NamedTuple):
 
 class _Rule(NamedTuple):
     rules: LinearRules  # of this session alone
-    effects: NDArray  # (n_classes, n_axes) along the drift's axes, around their mean
-    weights: NDArray  # likewise
+    root: NDArray  # the lower Cholesky factor of the noise and the centre's variance
     covariance: NDArray  # (n_classes, n_classes) of the calibrated scores within a class
 
 
@@ -78,15 +79,16 @@ class Tracker:
     axes: NDArray  # F: Fᵀ Σ F = I and Fᵀ B F is diagonal, for the cohort's Σ and B
     patterns: NDArray  # F⁻¹
     centre: CentreFilters
+    runs: LabelRuns
     noise: TrackedNoise
     has_centre: bool  # whether any trial of this session has been seen
     residuals: NDArray  # (n, n_coordinates) since the noise was last learned
     squares: NDArray  # (n,) their mean squares, before the outlier weights
     doubts: NDArray  # (n_classes, n_classes) the summed covariance of their unknown classes
+    is_fresh: bool = True  # whether the centre is still as the tracking found it
     certainty: float = 0.0  # ρ
     n_unlabelled: float = 0.0
     certainty_trials: float = 30  # over which ρ is averaged
-    run_length: float = 5  # trials of one class that must not pass for drift
     least_memory: float = 200  # trials, for the effects and the noise
 
     @classmethod
@@ -98,8 +100,12 @@ class Tracker:
         rules: LinearRules,
         template: Template,
         session: int,
+        codes: NDArray,
     ) -> Self:
-        """Go on from one of the subject's sessions, or from a new one if `session` is -1."""
+        """Go on from one of the subject's sessions, or from a new one if `session` is -1.
+
+        `codes` are the classes of the subject's calibration, in the order of recording.
+        """
         noise = prior.noise_root @ prior.noise_root
         between, axes = eigh(prior.centre_covariance, noise)
         between, counts = between.clip(min=1e-6), statistics.cells.counts.sum(axis=1)
@@ -110,6 +116,9 @@ class Tracker:
         else:
             variance, doubt = next_day if counts.any() else between, np.zeros(len(between))
         n_classes, size = rules.posterior.effects.shape
+        runs = LabelRuns.start(prior.frequencies, size).after_calibration(codes, prior.frequencies)
+        if not counts.any():
+            runs = runs.for_newcomer(prior.frequencies, rules.posterior.effects @ axes)
         return cls(
             prior,
             temperatures,
@@ -123,6 +132,7 @@ class Tracker:
             CentreFilters.start(
                 rules.centres[session] @ axes, variance, doubt, between, prior.drift
             ),
+            runs,
             TrackedNoise.of(prior, statistics.scatter, axes),
             has_centre,
             np.empty((0, size)),
@@ -132,7 +142,7 @@ class Tracker:
 
     def scores(self, Z: NDArray) -> Scores:
         """The calibrated scores of trials (n_trials, n_coordinates)."""
-        rules, _, _, covariance = self._rule
+        rules, _, covariance = self._rule
         terms = rules.scores(Z, 0, self.prior.frequencies)
         logits, linear = (
             self.temperatures.logits(each, rules.sizes[0], self.statistics)
@@ -166,7 +176,10 @@ class Tracker:
         """
         rule, effects = self._rule, self.posterior.effects
         frequencies = expected if len(Z) == 1 else memberships.mean(axis=0)
-        centred, noise = Z - rule.rules.centres[0], np.diagonal(self.noise.covariance)
+        if len(Z) == 1 and not is_known:
+            memberships = memberships * self.runs.next_classes(expected) / expected
+            memberships /= memberships.sum()
+        centred, noise = Z - self.centre.mean @ self.patterns, np.diagonal(self.noise.covariance)
         residuals = centred - memberships @ effects
         squares = np.mean(residuals**2, axis=1)
         limit = rule.rules.typical[0], Z.shape[1], self.prior.outlier_sds
@@ -175,26 +188,19 @@ class Tracker:
         doubts = np.diag(weights @ memberships) - (weights * memberships.T) @ memberships
         usual = np.diag(frequencies) - np.outer(frequencies, frequencies)
         certainty = max(0, 1 - np.trace(doubts) / weights.sum() / max(np.trace(usual), 1e-12))
-        tracker, ambiguity = self, 0.0
+        tracker = self._with_centre(Z, memberships, weights, is_known, expected)
         if not is_known and len(Z) == 1:
             # A weight that rose with the trial's own score would inflate the effects.
             count = min(self.n_unlabelled + 1, self.certainty_trials)
             certainty = self.certainty + (certainty - self.certainty) / count
-            tracker = replace(self, certainty=certainty, n_unlabelled=count)
-            separation = np.sum(usual * rule.covariance) / (len(usual) - 1)
-            ambiguity = min(self.run_length, count / 2) * (1 - certainty) * separation
+            tracker = replace(tracker, certainty=certainty, n_unlabelled=count)
 
-        observed = self.centre.mean + weights @ residuals @ self.axes / weights.sum()
-        centre = self.centre.updated(
-            observed, noise, weights.sum(), (rule.effects, rule.weights), ambiguity
-        )
         if len(Z) == 1:  # The error of the centre adds to a lone trial's noise.
             known = noise / (noise + self.centre.variance)
             residuals = (residuals @ self.axes * np.sqrt(known)) @ self.patterns
             weights = weights * known.mean()
         else:
             residuals = residuals - weights @ residuals / weights.sum()
-        tracker = replace(tracker, centre=centre, has_centre=True)
         if self.has_centre or len(Z) > 1:
             squares = np.mean(residuals**2, axis=1)
             robust = trust * outlier_weights(squares, self.statistics.typical, *limit[1:])
@@ -209,7 +215,7 @@ class Tracker:
 
     def refreshed(self, shift: NDArray) -> Self:
         """Learn the noise again, and follow features whose centre has been moved by `shift`."""
-        centre = replace(self.centre, means=self.centre.means + shift @ self.axes)
+        centre = self.centre.moved(shift @ self.axes)
         if len(self.squares) < _FEWEST_RESIDUALS:
             return replace(self, centre=centre)
         statistics = self._with_residuals()
@@ -267,20 +273,44 @@ class Tracker:
         """The rule of `CohortPrior.rules`, for a centre of this variance along the axes."""
         frequencies = self.prior.frequencies
         effects = (self.posterior.effects - frequencies @ self.posterior.effects) @ self.axes
-        factor = cho_factor(self.noise.covariance + np.diag(variance), check_finite=False)
-        weights = cho_solve(factor, effects.T, check_finite=False).T
+        root = cholesky(self.noise.covariance + np.diag(variance), lower=True, check_finite=False)
+        weights = cho_solve((root, True), effects.T, check_finite=False).T
         products = weights @ effects.T
         moderation = np.sqrt(1 + self.prior.moderation * np.diagonal(products).mean())
         rules = LinearRules(
             self.posterior,
-            (self.centre.mean @ self.patterns)[None],
+            ((self.centre.mean - self.runs.held_back @ effects) @ self.patterns)[None],
             (weights @ self.axes.T / moderation)[None],
             np.array([self.statistics.typical + variance @ np.mean(self.patterns**2, axis=1)]),
             np.array([size], dtype=float),
             self.prior.outlier_sds,
         )
         slope = self.temperatures.logits(np.array([1.0, 0.0]), size, self.statistics) / moderation
-        return _Rule(rules, effects, weights, slope**2 * products)
+        return _Rule(rules, root, slope**2 * products)
+
+    def _with_centre(
+        self, Z: NDArray, memberships: NDArray, weights: NDArray, is_known: bool, expected: NDArray
+    ) -> Self:
+        """Move the centre by trials of these weights (n_trials,)."""
+        tracker, n_trials, effects = self, weights.sum(), self.posterior.effects @ self.axes
+        mean, effect = (
+            weights @ Z @ self.axes / n_trials,
+            weights @ memberships @ effects / n_trials,
+        )
+        noise = np.diagonal(self.noise.covariance) / n_trials
+        if self.is_fresh:
+            tracker = replace(self, centre=self.centre.widened(mean - effect, noise))
+        centre = tracker.centre
+        if len(Z) > 1:  # Their class shares are known, so they leave no doubt about a run.
+            runs = LabelRuns.start(expected, len(mean))
+        else:
+            trial = Innovation(mean - centre.mean, effects, tracker._rule.root, n_trials)
+            code = int(memberships.argmax()) if is_known else None
+            gains = centre.weights @ centre.gains(noise)
+            runs, error, effect = self.runs.updated(trial, gains, expected, code)
+            centre = centre.moved(error)
+        centre = centre.updated(mean - effect, noise, n_trials)
+        return replace(self, centre=centre, runs=runs, has_centre=True, is_fresh=False)
 
     def _with_effects(self, centred: NDArray, shares: NDArray, is_known: bool) -> Self:
         """Add trials to the cells, with weights (n_trials, n_classes + 1).
