@@ -123,8 +123,10 @@ class Features(ABC):
         """Allow for `usual` channels (n_channels,) that were not `live` (n_trials, n_channels).
 
         Returns the features to decode, and the share (n_trials,) of their log odds to believe.
+        Channels that the whole session lacks count too: they are filled in, so the model expects
+        an effect that a calibration of a few trials cannot show to be gone.
         """
-        return X, live[:, usual].mean(axis=1)
+        return X, (live & usual).mean(axis=1)
 
     def shortened(self, X: NDArray, fraction: float) -> tuple[NDArray, NDArray]:
         """As `compensate`, for trials that have only this fraction of the usual length."""
