@@ -25,8 +25,8 @@ class _WholeTrialRhythms(MotorImagery):
         "bands, whitened by each session's mean."
     )
 
-    def fit_features(self, sessions: Sequence[Session], n_classes: int) -> Rhythms:
-        return replace(super().fit_features(sessions, n_classes), n_windows=1)
+    def fit_features(self, sessions: Sequence[Session]) -> Rhythms:
+        return replace(super().fit_features(sessions), n_windows=1)
 
 
 def check_graded(name: Any) -> None:
