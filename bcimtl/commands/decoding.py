@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -23,7 +23,6 @@ from bcimtl.data.names import find_id
 from bcimtl.data.tables.spreadsheet import to_csv
 from bcimtl.decoding import PARADIGMS, Decoder, GradedDecoder
 from bcimtl.decoding.expectation import describe_accuracy
-from bcimtl.decoding.inputs import LazySequence
 from bcimtl.decoding.pretrained import PRETRAINED
 from bcimtl.decoding.read_settings import NO_LABEL, ReadSettings, describe_trials, labels_of
 from bcimtl.decoding.replay.arguments import target_class
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
 AnyDecoder = Decoder | GradedDecoder
 
 _MOST_COUNTED = 8  # classes
-_KEPT_BYTES = 128 << 20  # Subjects beyond this much are read again for each pass of a fit.
 
 
 def fit(
@@ -50,6 +48,8 @@ def fit(
     class_frequencies: Sequence[str] = (),
 ) -> list[str]:
     """Fit a Decoder on the subjects of a study file, and write it to a model file."""
+    from bcimtl.commands.kept_epochs import KeptEpochs  # The other commands start without it.
+
     check_output(out, [path], is_model_file)
     study, cohort = _read_study(path)
     if cohort.task == "regression":
@@ -66,22 +66,20 @@ def fit(
         raise InputError("--exclude leaves no subject to fit on.")
 
     settings, copies = ReadSettings.of_study(study.tables), Copies()
-    kept: dict[str, Trials] = {}
-    tables, axes, notes, n_bytes = [], [], list(cohort.notes), 0
-    for subject in subjects:
-        part = cohort.load(subject)
-        copies.refuse(subject, part.fingerprints)
-        settings = settings.after(part)
-        tables.append(part.table)
-        axes.append(part.axes())
-        notes += part.notes
-        if (n_bytes := n_bytes + part.data.nbytes) <= _KEPT_BYTES:
-            kept[subject] = part
-    cohort.check_classes({s: table["label"] for s, table in zip(subjects, tables, strict=True)})
-    read_again = lru_cache(maxsize=1)(cohort.load)
-    parts = LazySequence(lambda i: kept.get(subjects[i]) or read_again(subjects[i]), len(subjects))
-    traits = _traits(cohort, subjects)
-    decoder.fit(parts, labels_of(tables), subjects, sessions=_sessions(tables), **traits)
+    tables, axes, notes = [], [], list(cohort.notes)
+    with TemporaryDirectory("-bcimtl") as folder:
+        parts = KeptEpochs(cohort, Path(folder))
+        for subject in subjects:
+            part = cohort.load(subject)
+            copies.refuse(subject, part.fingerprints)
+            settings = settings.after(part)
+            tables.append(part.table)
+            axes.append(part.axes())
+            notes += part.notes
+            parts.add(subject, part)
+        cohort.check_classes({s: t["label"] for s, t in zip(subjects, tables, strict=True)})
+        traits = _traits(cohort, subjects)
+        decoder.fit(parts, labels_of(tables), subjects, sessions=_sessions(tables), **traits)
     with one_writer(out):
         decoder.with_read_settings(settings).save(out)
     sizes = f"{len(subjects)} subjects, {len(decoder.ch_names_)} channels and {_counts(tables)}"

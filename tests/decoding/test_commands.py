@@ -305,11 +305,14 @@ def test_the_settings_of_continuous_arrays_carry_over():
     assert "'20240101120000001' × 10" in run("adapt", "cohort.bcimtl", "new.npy").output
 
 
-def test_a_cohort_that_is_read_again_for_each_pass_gives_the_same_model(monkeypatch):
+def test_a_cohort_that_waits_on_disk_is_read_once_and_gives_the_same_model(monkeypatch):
     epochs, _ = epochs_of("s4_run1_raw.fif")
     expected = bcimtl.load("cohort.bcimtl").predict_proba(epochs)
-    monkeypatch.setattr(decoding, "_KEPT_BYTES", 0)
+    loaded, load = [], bcimtl.Cohort.load
+    monkeypatch.setattr("bcimtl.commands.kept_epochs._MOST_BYTES", 0)
+    monkeypatch.setattr(bcimtl.Cohort, "load", lambda c, name: loaded.append(name) or load(c, name))
     assert not refit().exit_code
+    assert len(loaded) == len(set(loaded)) > 1
     assert np.array_equal(bcimtl.load("cohort.bcimtl").predict_proba(epochs), expected)
 
 
