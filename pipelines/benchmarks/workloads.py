@@ -120,6 +120,21 @@ def decoder(paradigm: str, size: Size, folder: Path) -> Steps:
         yield "`scan`"
 
 
+def graded(size: Size, folder: Path) -> Steps:
+    """The imagery trials, with each one's class as its number."""
+    epochs, labels, subjects = cohort(IMAGERY, size)
+    X, y = trials(IMAGERY, NEWCOMER, size.n_runs)
+    yield ""
+    model = bcimtl.GradedDecoder(IMAGERY).fit(
+        epochs, np.concatenate(labels).astype(float), subjects
+    )
+    yield "`GradedDecoder.fit`"
+    person = model.adapt(X, y.astype(float))
+    yield "`adapt`"
+    person.predict(X)
+    yield "`predict`"
+
+
 def pretrained(size: Size, folder: Path) -> Steps:
     X, y = trials(IMAGERY, NEWCOMER, size.n_runs)
     yield ""
@@ -191,6 +206,7 @@ GROUPS: dict[str, Callable[[Size, Path], Steps]] = {
     "loading": loading,
     "features": functions,
     **{paradigm: partial(decoder, paradigm) for paradigm in DESIGNS},
+    "graded": graded,
     "pretrained": pretrained,
     "estimators": estimators,
     "study": study,
