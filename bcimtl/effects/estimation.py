@@ -58,7 +58,7 @@ def estimate_effects(
     notes += problems
 
     sample = _sample(maps, contrasts, present)
-    scales = plan_scales(maps.directions, len(maps.frequencies), len(maps.times))
+    scales = plan_scales(maps.directions, len(maps.frequencies), len(maps.times), maps.unit == "dB")
     found = []
     for design in designs(traits, rows, reference):
         found += _estimate(design, sample, contrasts, scales, interval)

@@ -15,6 +15,7 @@ largest of the first two kinds, which has one threshold for the map (Nichols and
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,11 +56,21 @@ def judge_maps(maps: Sequence[Scores], scales: Sequence[Scale], flips: NDArray) 
     p_value = float(np.mean(combined >= combined[0] - _TIE))
     if p_value > ALPHA:
         return Verdict([np.zeros(own.signs.shape, bool) for own in maps], p_value)
-    # The map may differ from zero although no one window passes. The best then stands for it.
-    largest = standardised[:, :2].max(axis=(0, 1))
-    critical = min(np.sort(largest)[-1 - int(ALPHA * len(largest))], largest[0] - _TIE)
-    thresholds = (means + critical * deviations)[:, :2]
-    return Verdict([_locate(own, scales, thresholds) for own in maps], p_value)
+    used = np.array([scale.is_local for scale in scales])
+    best, critical = _best_and_critical(standardised[used, :2])
+    if best <= critical:
+        # The map differs from zero, but no local window shows where. The best of all stand for it.
+        used[:] = True
+        best, critical = _best_and_critical(standardised[:, :2])
+        critical = min(critical, best - _TIE)
+    limits = list(compress(zip(scales, (means + critical * deviations)[:, :2], strict=True), used))
+    return Verdict([_locate(own, limits) for own in maps], p_value)
+
+
+def _best_and_critical(standardised: NDArray) -> tuple[float, float]:
+    """The largest of the statistics (..., n_flips) as observed, and the value that it must pass."""
+    largest = standardised.reshape(-1, standardised.shape[-1]).max(axis=0)
+    return largest[0], np.sort(largest)[-1 - int(ALPHA * len(largest))]
 
 
 def _spreads(windows: NDArray, sizes: NDArray, centres: Any = ...) -> NDArray:
@@ -93,7 +104,7 @@ def _statistics(scores: Scores, scale: Scale, flips: NDArray) -> NDArray:
     return found
 
 
-def _locate(scores: Scores, scales: Sequence[Scale], thresholds: NDArray) -> NDArray[np.bool_]:
+def _locate(scores: Scores, thresholds: Sequence[tuple[Scale, NDArray]]) -> NDArray[np.bool_]:
     """The centres of the windows that pass, if their own intervals lie on the same side of zero.
 
     Small windows come first, and the cells that they find are left out of the larger ones.
@@ -101,7 +112,7 @@ def _locate(scores: Scores, scales: Sequence[Scale], thresholds: NDArray) -> NDA
     """
     clear, left = np.zeros(scores.signs.shape, bool), scores.values.sum(axis=-1, keepdims=True)
     cells, strongest = left[..., 0].copy(), (1.0, clear)
-    for scale, threshold in zip(scales, thresholds, strict=True):
+    for scale, threshold in thresholds:
         windows = scale.smooth(scores.values, everywhere=True)
         spreads = _spreads(windows, scale.variances, scale.centres)
         limits = np.min(spreads * threshold[:, None, None, None], axis=0)

@@ -39,8 +39,15 @@ class Scale(NamedTuple):
 
         Noise is taken to lie halfway between independent cells and cells that move together.
         """
-        axes = (np.linalg.norm(each.weights, axis=1) * each.weights.sum(axis=1) for each in self)
+        axes = (
+            np.linalg.norm(each.weights, axis=1) * np.abs(each.weights).sum(axis=1) for each in self
+        )
         return np.einsum("c,f,t->cft", *axes)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a window is zero wherever its own cells are, whatever the other channels hold."""
+        return bool(self.channels.weights.min() >= 0)
 
     def smooth(self, maps: NDArray, everywhere: bool = False) -> NDArray:
         """The windows' sums over maps (n_channels, n_frequencies, n_times, n), at their centres."""
@@ -53,8 +60,14 @@ class Scale(NamedTuple):
         return maps
 
 
-def plan_scales(directions: NDArray, n_frequencies: int, n_times: int) -> list[Scale]:
-    """The scales from single cells up, for electrodes in these `directions` (n_channels, 3)."""
+def plan_scales(
+    directions: NDArray, n_frequencies: int, n_times: int, is_power: bool
+) -> list[Scale]:
+    """The scales from single cells up, for electrodes in these `directions` (n_channels, 3).
+
+    Power rises and falls over the whole scalp together, which hides a difference between regions,
+    such as the hemispheres. So its last scales compare each region with the mean of the channels.
+    """
     is_placed = np.isfinite(directions).all(axis=1)
     if 2 * is_placed.sum() > len(directions):
         distances = np.nan_to_num(cdist(directions, directions), nan=np.inf)
@@ -67,9 +80,14 @@ def plan_scales(directions: NDArray, n_frequencies: int, n_times: int) -> list[S
     else:
         widths = [(step, step) for step in _STEP_WIDTHS if step < max(n_frequencies, n_times)]
     others = [(_along(n_frequencies, f), _along(n_times, t)) for f, t in widths]
+    regions = spatial[1].weights / spatial[1].weights.sum(axis=1, keepdims=True)
+    relative = spatial[1]._replace(weights=regions - 1 / len(regions), width=1)
     spatial = [each for index, each in enumerate(spatial) if each.width or not index]
     scales = [Scale(channels, *rest) for channels, rest in product(spatial, others)]
-    return sorted(scales, key=lambda scale: scale.variances.mean())
+    scales.sort(key=lambda scale: scale.variances.mean())
+    if is_power and len(directions) > 1 and relative.weights.any(axis=1).all():
+        scales += [Scale(relative, *rest) for rest in others]
+    return scales
 
 
 def _along(n: int, width: float) -> Windows:

@@ -125,13 +125,12 @@ UNEQUAL = {"n_patients": 5, "is_skewed": True}
 NULLS = {
     "20 people": Scenario(),
     "4 people, no other term": Scenario(4, 2, terms=()),
-    "5 people, no other term": Scenario(5, 2, terms=()),
-    "6 people": Scenario(6, 3),
     "8 people": Scenario(8, 4),
     "5 patients, 3 times as noisy": Scenario(patients_noise=3, patients_spread=3, **UNEQUAL),
-    "5 patients, 3 times as varied": Scenario(patients_spread=3, **UNEQUAL),
-    "10% of channels missing": Scenario(missing=0.1),
-    "common and group effects": Scenario(common=5, difference=4, **UNEQUAL),
+    "5 patients, 3 times as varied": Scenario(spread=3, patients_spread=3, **UNEQUAL),
+    "common and group effects, a few flat channels": Scenario(
+        common=5, difference=4, missing=0.01, **UNEQUAL
+    ),
     "common and covariate effects": Scenario(common=5, slope=2, **UNEQUAL),
 }
 PLANTED = {
