@@ -140,7 +140,7 @@ def _measured(part: Signals, cap: Cap, measure: Measure) -> Iterable[_Trials]:
         # Subtracting the first sample makes a constant exactly zero, and keeps a large offset from
         # using up the digits of single precision. The scale keeps squares within its range.
         x = np.subtract(data, data[..., :1], out=np.empty(data.shape, np.float32))
-        scales = np.abs(x[..., 1 :: max(1, n_samples // 4)]).max(axis=(1, 2))
+        scales = np.ptp(x, axis=(1, 2))
         scales[scales == 0] = 1
         x /= scales[:, None, None]
         levels = x @ np.full(n_samples, 1 / n_samples, np.float32)

@@ -12,9 +12,11 @@ under the flips ε, over spreads that no flip changes:
 Each statistic is standardised over the flips, and the test's own is the sum of their exponentials
 (a non-parametric combination; Winkler et al., 2016). If that rejects, cells are located with the
 largest of the first two kinds, which has one threshold for the map (Nichols and Holmes, 2002).
+A strong effect raises that threshold, so the search is repeated without the cells that it found,
+as in a step-down test (Westfall and Young, 1993).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -27,6 +29,7 @@ from bcimtl.effects.smoothing import Scale
 ALPHA = 0.05
 _PRIOR_SUBJECTS = 2  # what the usual spread is worth
 _MASS_FROM = 1.8  # standard deviations
+_N_STEPS_DOWN = 2
 _TIE = 1e-3  # Standardised statistics that are this close differ only by rounding.
 _BATCH = 100_000  # statistics, which stay in the processor's cache
 
@@ -42,35 +45,63 @@ class Scores(NamedTuple):
 class Verdict(NamedTuple):
     """The test of some maps as one family."""
 
-    clear: list[NDArray[np.bool_]]  # for each map, (n_channels, n_frequencies, n_times)
+    clear: NDArray[np.bool_]  # (n_maps, n_channels, n_frequencies, n_times)
     p_value: float  # of the hypothesis that every map is zero everywhere
+
+
+class _Null(NamedTuple):
+    """The statistics of some scales under the flips, the first of which is the observed one."""
+
+    scales: list[Scale]
+    standardised: NDArray  # (n_scales, 3, n_flips)
+    means: NDArray  # (n_scales, 3)
+    deviations: NDArray
+
+    @classmethod
+    def of(cls, maps: Sequence[Scores], scales: Sequence[Scale], flips: NDArray) -> "_Null":
+        each = np.array([[_statistics(own, scale, flips) for scale in scales] for own in maps])
+        joint = np.concatenate([each[:, :, :2].max(axis=0), each[:, :, 2:].sum(axis=0)], axis=1)
+        means, deviations = joint.mean(axis=2), joint.std(axis=2).clip(min=1e-4)
+        standardised = (joint - means[..., None]) / deviations[..., None]
+        return cls(list(scales), standardised, means, deviations)
+
+    def local(self) -> "_Null":
+        """Only the scales that are local."""
+        used = [scale.is_local for scale in self.scales]
+        return _Null(list(compress(self.scales, used)), *(each[used] for each in self[1:]))
+
+    def locate(self, maps: Sequence[Scores], at_least_one: bool = False) -> NDArray[np.bool_]:
+        """The cells (n_maps, ...) of the windows that pass, or else perhaps of the best one."""
+        largest = self.standardised[:, :2].max(axis=(0, 1))
+        critical = np.sort(largest)[-1 - int(ALPHA * len(largest))]
+        if at_least_one:
+            critical = min(critical, largest[0] - _TIE)
+        if largest[0] <= critical:
+            return np.zeros((len(maps), *maps[0].signs.shape), bool)
+        limits = (self.means + critical * self.deviations)[:, :2]
+        return np.array([_locate(own, zip(self.scales, limits, strict=True)) for own in maps])
 
 
 def judge_maps(maps: Sequence[Scores], scales: Sequence[Scale], flips: NDArray) -> Verdict:
     """Test all the maps together."""
-    each = np.array([[_statistics(own, scale, flips) for scale in scales] for own in maps])
-    statistics = np.concatenate([each[:, :, :2].max(axis=0), each[:, :, 2:].sum(axis=0)], axis=1)
-    means, deviations = statistics.mean(axis=2), statistics.std(axis=2).clip(min=1e-4)
-    standardised = (statistics - means[..., None]) / deviations[..., None]
-    combined = logsumexp(standardised, axis=(0, 1))
+    null = _Null.of(maps, scales, flips)
+    combined = logsumexp(null.standardised, axis=(0, 1))
     p_value = float(np.mean(combined >= combined[0] - _TIE))
     if p_value > ALPHA:
-        return Verdict([np.zeros(own.signs.shape, bool) for own in maps], p_value)
-    used = np.array([scale.is_local for scale in scales])
-    best, critical = _best_and_critical(standardised[used, :2])
-    if best <= critical:
-        # The map differs from zero, but no local window shows where. The best of all stand for it.
-        used[:] = True
-        best, critical = _best_and_critical(standardised[:, :2])
-        critical = min(critical, best - _TIE)
-    limits = list(compress(zip(scales, (means + critical * deviations)[:, :2], strict=True), used))
-    return Verdict([_locate(own, limits) for own in maps], p_value)
-
-
-def _best_and_critical(standardised: NDArray) -> tuple[float, float]:
-    """The largest of the statistics (..., n_flips) as observed, and the value that it must pass."""
-    largest = standardised.reshape(-1, standardised.shape[-1]).max(axis=0)
-    return largest[0], np.sort(largest)[-1 - int(ALPHA * len(largest))]
+        return Verdict(np.zeros((len(maps), *maps[0].signs.shape), bool), p_value)
+    local = null.local()
+    clear = found = local.locate(maps)
+    if not clear.any():  # The map differs from zero, so its best windows must stand for it.
+        return Verdict(null.locate(maps, at_least_one=True), p_value)
+    for _ in range(_N_STEPS_DOWN):
+        maps = [
+            own._replace(values=own.values * ~gone[..., None], signs=own.signs * ~gone)
+            for own, gone in zip(maps, found, strict=True)
+        ]
+        if not (found := _Null.of(maps, local.scales, flips).locate(maps)).any():
+            break
+        clear = clear | found
+    return Verdict(clear, p_value)
 
 
 def _spreads(windows: NDArray, sizes: NDArray, centres: Any = ...) -> NDArray:
@@ -104,7 +135,7 @@ def _statistics(scores: Scores, scale: Scale, flips: NDArray) -> NDArray:
     return found
 
 
-def _locate(scores: Scores, thresholds: Sequence[tuple[Scale, NDArray]]) -> NDArray[np.bool_]:
+def _locate(scores: Scores, thresholds: Iterable[tuple[Scale, NDArray]]) -> NDArray[np.bool_]:
     """The centres of the windows that pass, if their own intervals lie on the same side of zero.
 
     Small windows come first, and the cells that they find are left out of the larger ones.

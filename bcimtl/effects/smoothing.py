@@ -85,7 +85,7 @@ def plan_scales(
     spatial = [each for index, each in enumerate(spatial) if each.width or not index]
     scales = [Scale(channels, *rest) for channels, rest in product(spatial, others)]
     scales.sort(key=lambda scale: scale.variances.mean())
-    if is_power and len(directions) > 1 and relative.weights.any(axis=1).all():
+    if is_power and relative.weights.any(axis=1).all():
         scales += [Scale(relative, *rest) for rest in others]
     return scales
 
