@@ -36,6 +36,7 @@ nav:
       - pretrained.md
       - expected_accuracy.md
       - continuous.md
+      - graded.md
       - spellers.md
       - replay.md
       - ecosystem.md

@@ -1,5 +1,7 @@
 """Numbers from recordings: the GradedDecoder, studies, their controls, and the commands."""
 
+from itertools import product
+
 import mne
 import numpy as np
 import pandas as pd
@@ -7,12 +9,14 @@ import pytest
 from pyriemann.estimation import Covariances
 from pyriemann.geometry.mean import mean_riemann
 from pyriemann.geometry.tangentspace import tangent_space
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import Ridge
 from typer.testing import CliRunner
 
 import bcimtl
 from bcimtl import Cohort, GradedDecoder, InputError
 from bcimtl.cli import app
+from bcimtl.data import load_files
 from bcimtl.evaluation.baselines.regression import tangent_ridge
 from bcimtl.features import CSP, TangentSpace
 from bcimtl.report.answer import answer
@@ -211,6 +215,26 @@ def test_controls_catch_traps(settings, split_by, doubt):
     models = {"tangent-ridge": {"sharing": "stl"}}
     result = study(cohort_of(*arrays(3, **settings)), models, split_by=split_by)
     assert doubt in answer(result)[-1]
+
+
+def test_files_with_one_number_are_held_out_whole(tmp_path):
+    """Each file has a gain of its own in every channel, which says nothing about its number."""
+    rng, info = np.random.default_rng(0), mne.create_info(NAMES, SFREQ, "eeg")
+    for subject, level in product("ab", range(8)):
+        data = 1e-5 * rng.lognormal(0, 0.5, (5, 1)) * rng.normal(size=(5, 10 * SFREQ))
+        raw = mne.io.RawArray(data, info, verbose="error")
+        raw.save(tmp_path / f"{subject}_{level},5_raw.fif", verbose="error")
+    pattern = tmp_path / "{subject}_{label}_raw.fif"
+    cohort = load_files(pattern, bcimtl.Epoching(length=1), task="regression")
+    models = {"tangent-ridge": {"sharing": "stl"}, "mean": DummyRegressor()}
+    whole = study(cohort, models, TangentSpace(), n_train=7)
+    assert (whole.results["within_r2"] < 0.1).all()
+    assert whole.cautions == []
+    means = whole.predictions.query("model == 'mean'")
+    np.testing.assert_allclose(means["predicted"], (32 - means["target"]) / 7)
+    cut = study(cohort, models, TangentSpace(), split_by="block")
+    assert cut.summary["within_r2"].max() > 0.1  # Blocks flatter pure noise.
+    assert "the target is confounded with recording" in answer(cut)[-1]
 
 
 def test_commands_fit_adapt_and_predict(tmp_path, monkeypatch):

@@ -56,8 +56,9 @@ def load_files(
         raise InputError("labels renames the {label} of file names, but the pattern has none.")
     found, notes = match_pattern(pattern, files)
     root, reading = fixed_root(pattern), FileOptions(**options)
-    cohort = _cohort(found, root, epoching, events, labels, subjects, reading, notes)
-    return cohort.for_regression(target) if is_regression(task, target) else cohort
+    graded = is_regression(task, target)
+    cohort = _cohort(found, root, epoching, events, labels, subjects, reading, notes, graded)
+    return cohort.for_regression(target) if graded else cohort
 
 
 def load_bids(
@@ -82,8 +83,9 @@ def load_bids(
     if labels:
         for fields in files.values():
             fields["label"] = fields.pop("task", "")
-    cohort = _cohort(files, Path(root), epoching, events, labels, subjects, FileOptions(), notes)
-    return cohort.for_regression(target) if is_regression(task, target) else cohort
+    graded, reading = is_regression(task, target), FileOptions()
+    cohort = _cohort(files, Path(root), epoching, events, labels, subjects, reading, notes, graded)
+    return cohort.for_regression(target) if graded else cohort
 
 
 def _cohort(
@@ -95,6 +97,7 @@ def _cohort(
     subjects: Sequence[str | int] | None,
     options: FileOptions,
     notes: list[str],
+    graded: bool,
 ) -> Cohort:
     events = as_event_map(events)
     events = {id_text(event): id_text(name) for event, name in events.items()} if events else None
@@ -110,6 +113,8 @@ def _cohort(
         name = path.relative_to(root).as_posix()
         # Files that hold one class each make up a run together; any other file is one by itself.
         run = fields.get("run", "1" if label is not None else path.name)
+        if graded and label is not None and "run" not in fields:
+            run = name  # A model must not be tested on a file whose one number it has learned.
         read = partial(read_recording, path, options)
         session = fields.get("session", "1")
         recording = Recording(read, name, classes, run, session, fields, path=path)

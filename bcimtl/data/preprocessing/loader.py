@@ -203,6 +203,7 @@ def _epoch(
     notes += [f"Events were moved by {delay:+g} s, for the trigger delay."] if delay else []
     # Epochs that were saved class by class may overlap those of the other files.
     is_one_class_of_a_run = isinstance(signal, StoredEpochs) and isinstance(recording.labels, str)
+    run = recording.fields.get("run", "1") if "label" in recording.fields else recording.run
     details: dict[str, Any] = {"runs": recording.run, "sessions": recording.session, **cut.details}
     if "session" in recording.fields:
         details["sessions"] = recording.session
@@ -210,7 +211,7 @@ def _epoch(
         len(cut.data),
         cut.labels,
         recordings=recording.name,
-        timelines=f"{recording.session}/{recording.run}" if is_one_class_of_a_run else None,
+        timelines=f"{recording.session}/{run}" if is_one_class_of_a_run else None,
         start=cut.onsets + cut.tmin - cut.reach,
         stop=cut.onsets + cut.tmin + (cut.data.shape[2] - 1) / sfreq + cut.reach,
         **details,

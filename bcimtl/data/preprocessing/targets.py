@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from bcimtl.data.events import OtherEvents
+from bcimtl.data.events import OtherEvents, event_key
 from bcimtl.data.recording import LINE, Contents, StoredEpochs
 from bcimtl.data.tables import Table, numerals
 from bcimtl.data.trials import Trials
 from bcimtl.errors import InputError, listing, suggest, within
 
-_NO_COLUMNS = "It has neither an events table nor metadata."
+_NO_COLUMNS = "It has no metadata, and no events table with rows."
 
 
 def event_columns(contents: Contents) -> Table | None:
@@ -36,7 +36,7 @@ def column_targets(contents: Contents, target: str, events: ArrayLike) -> NDArra
         return replace(table, cells=table.cells.iloc[np.asarray(events)]).numbers(column)
 
 
-def events_with_numbers(contents: Contents, target: str) -> dict[str, list[str]]:
+def _events_with_numbers(contents: Contents, target: str) -> dict[str, list[str]]:
     """The kinds of a continuous recording's events that have a number, each with its names."""
     assert not isinstance(contents.signal, StoredEpochs)
     with within(contents.event_file):
@@ -47,13 +47,13 @@ def events_with_numbers(contents: Contents, target: str) -> dict[str, list[str]]
         if numerals.is_number(cell.replace("−", "-")) and cell.lower() != "nan":
             kind = str(extra.get("trial_type", name))
             # A table whose only column is `value` names its events after their numbers.
-            found.setdefault(column if kind == cell else kind, {})[kind] = None
+            found.setdefault(column if kind == cell else event_key(kind), {})[kind] = None
     return {kind: list(names) for kind, names in found.items()}
 
 
 def trial_events(contents: Contents, target: str) -> dict[str, str]:
     """The events that start a trial if none are stated: the one kind that has numbers."""
-    kinds = events_with_numbers(contents, target)
+    kinds = _events_with_numbers(contents, target)
     if not kinds:
         raise OtherEvents(f"No event has a number in column {target!r}.")
     if len(kinds) > 1:

@@ -13,6 +13,7 @@ from bcimtl.evaluation.scoring.scores import SIZE_UNITS, size_column
 from bcimtl.evaluation.splitting.splits import Split
 from bcimtl.evaluation.splitting.stratification import (
     DEFAULT_BLOCKS,
+    are_named_by_target,
     come_in_stretches,
     strata,
     stretches,
@@ -146,8 +147,7 @@ def _target_and_time(trials: pd.DataFrame, ids: NDArray, divided: NDArray[np.boo
     sessions = trials.groupby(["subject", "session"]).ngroup().to_numpy()
     within = targets - targets.groupby(ids).transform("mean")
     varies = targets.groupby(ids).transform("nunique") > 1
-    # Files that hold one value each are read in the order of their names, and not of time.
-    is_ordered = varies | (trials.groupby(["subject", "session"])["run"].transform("nunique") > 1)
+    is_ordered = ~are_named_by_target(trials)
     has_trend = np.any(
         [
             _correlates(targets.where(known), targets.groupby(part).cumcount(), subjects)

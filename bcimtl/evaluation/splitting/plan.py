@@ -15,11 +15,12 @@ from bcimtl.evaluation.splitting.across_sessions import session_ranks, session_s
 from bcimtl.evaluation.splitting.across_subjects import newcomer_splits, source_and_target_cohorts
 from bcimtl.evaluation.splitting.protocol import Protocol, Size
 from bcimtl.evaluation.splitting.replay import replay_splits, with_order
-from bcimtl.evaluation.splitting.sizes import first_trials, takes_prefix, without_surplus
+from bcimtl.evaluation.splitting.sizes import SPREAD, first_trials, takes_prefix, without_surplus
 from bcimtl.evaluation.splitting.splits import Split
 from bcimtl.evaluation.splitting.stratification import (
     DEFAULT_BLOCKS,
     Mask,
+    are_named_by_target,
     selection_ids,
     surplus_trials,
 )
@@ -225,6 +226,9 @@ def _design_notes(
             notes.append(
                 f"The test trials of subject {listing(n_classes.index[lacking])} lack a class."
             )
+    is_cut_short = set(protocol.sizes) - {0, "all"} and protocol.protocol != "cross-session"
+    if is_cut_short and are_named_by_target(trials).any():
+        notes.append(SPREAD)
     if protocol.n_per_class and set(protocol.sizes) - {0, "all"} and takes_prefix(trials, protocol):
         is_rounded = "selection" in trials and protocol.whole_selections
         unit = "whole selections" if is_rounded else "every trial"

@@ -1,4 +1,4 @@
-"""Which of a subject's own trials train at each size: always the first ones."""
+"""Which of a subject's own trials train at each size: the first ones, if their order is known."""
 
 from dataclasses import replace
 
@@ -8,7 +8,17 @@ import pandas as pd
 from bcimtl.errors import Problems
 from bcimtl.evaluation.splitting.protocol import Protocol, Size
 from bcimtl.evaluation.splitting.splits import Split
-from bcimtl.evaluation.splitting.stratification import RARE, Mask, selection_ids
+from bcimtl.evaluation.splitting.stratification import (
+    RARE,
+    Mask,
+    are_named_by_target,
+    selection_ids,
+)
+
+SPREAD = (
+    "Where each file had one number and the files' order was unknown, a size took trials spread "
+    "evenly over the training files, in place of the first."
+)
 
 
 def takes_prefix(trials: pd.DataFrame, protocol: Protocol) -> bool:
@@ -42,6 +52,11 @@ def first_trials(trials: pd.DataFrame, split: Split, protocol: Protocol, size: S
 
     first = np.zeros_like(split.train)
     first[involved] = counted & (groups.cumsum() <= size).to_numpy()
+    if protocol.protocol != "cross-session" and (named := are_named_by_target(own)).any():
+        # The first trials would all have the lowest number.
+        place, total = groups.cumsum(), groups.transform("sum")
+        steps = [(2 * size * each + total) // (2 * total) for each in (place - 1, place)]
+        first[involved] = np.where(named, counted & (steps[0] < steps[1]), first[involved])
     if protocol.size_name == "n_per_class" and takes_prefix(trials, protocol):
         first = up_to_last(trials, first) & split.train
     if "selection" in trials and (protocol.whole_selections or protocol.n_selections):

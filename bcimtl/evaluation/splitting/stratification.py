@@ -54,6 +54,18 @@ def come_in_stretches(codes: Codes) -> bool:
     return bool(stretches(codes)[-1] < min(expected / 2, expected - 3 * np.sqrt(expected / 2)))
 
 
+def are_named_by_target(trials: pd.DataFrame) -> Mask:
+    """The trials of subjects whose files are runs with one number each.
+
+    Such files are read in the order of their names, which follows the numbers and not time.
+    """
+    if "recording" not in trials or not pd.api.types.is_float_dtype(trials["label"]):
+        return np.zeros(len(trials), dtype=bool)
+    is_named = trials["run"] == trials["recording"]
+    is_named &= trials.groupby(["subject", "recording"])["label"].transform("nunique") == 1
+    return is_named.groupby(trials["subject"]).transform("all").to_numpy(bool)
+
+
 def selection_ids(trials: pd.DataFrame) -> Codes:
     """A number (n_trials,) for each of a speller's selections, rising in order of recording."""
     keys = ["subject", "session", "run", "selection"]

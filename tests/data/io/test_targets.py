@@ -95,6 +95,12 @@ def test_faults_are_named(tmp_path, cells, settings, message):
         load_files(pattern, EPOCHING, **settings).with_targets_only().load("01")
 
 
+def test_an_event_may_be_spelt_in_several_ways(tmp_path):
+    pattern, table = write(tmp_path), tmp_path / "01_events.tsv"
+    table.write_text(table.read_text().replace("cue", "CUE.", 1))
+    np.testing.assert_array_equal(targets(load_files(pattern, EPOCHING, target="rating")), EXPECTED)
+
+
 def test_two_kinds_of_events_with_numbers_need_a_choice(tmp_path):
     pattern = write(tmp_path, response="7")
     with pytest.raises(InputError, match="'cue', 'press' all have numbers"):
