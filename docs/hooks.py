@@ -61,7 +61,7 @@ def _settings() -> Iterator[str]:
     for kind in kinds.PARADIGMS:
         settings = ("band", *kinds.PARADIGMS[kind].stimulus_settings)
         yield from _table(f'[features] kind = "{kind}"', dict.fromkeys(settings))
-    for kind, home in kinds.model_kinds("classification").items():
+    for kind, home in (kinds.model_kinds("classification") | kinds.REGRESSION_BASELINES).items():
         yield from _table(f'[models.NAME] kind = "{kind}"', _parameters(home))
 
 

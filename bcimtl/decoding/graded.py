@@ -29,11 +29,13 @@ from bcimtl.models.subjects import (
 )
 from bcimtl.models.traits import check_known, given_traits, of_members
 from bcimtl.paradigms import Paradigm, make_paradigm
-from bcimtl.paradigms.graded import check_graded, for_graded_targets, high_or_low
+from bcimtl.paradigms.graded import check_graded, for_graded_targets
 from bcimtl.storage import stored
 from bcimtl.threads import one_blas_thread
 
 _TOLERANCE = 1e-5  # nats a trial; further iterations change no prediction that matters
+_SLOPE_TOLERANCE = 1e-3
+_SLOPE_FOLDS = 4
 
 
 @stored(
@@ -127,7 +129,7 @@ class GradedDecoder(MultitaskRegressor):
         y is (n_trials,) numbers, with NaN or None where there is none. The other arguments are
         those of `Decoder.fit`.
         """
-        paradigm = for_graded_targets(self.check_settings())
+        paradigm = self.check_settings()
         self.__dict__.pop("converged_", None)  # A failed fit must not leave a half-new model.
         epochs = EpochSets.read(X, Axes(self.sfreq, self.ch_names, self.tmin))
         epochs.check_cohort(subjects is not None or sessions is not None)
@@ -141,8 +143,9 @@ class GradedDecoder(MultitaskRegressor):
         if len(np.unique(targets[~np.isnan(targets)])) < 2:
             raise InputError("y needs two different numbers or more, on trials that are not flat.")
         names = session_names(epochs.per_trial(sessions), len(epochs))
-        trials = LabelledEpochs(epochs, high_or_low(targets, owners), names)
-        cap = group_by_cap(epochs, owners, trials.codes, self.subjects_)[0].cap
+        trials = LabelledEpochs(epochs, np.arange(len(epochs)), names)
+        paradigm = for_graded_targets(paradigm, targets)
+        cap = group_by_cap(epochs, owners, 0 * trials.codes, self.subjects_)[0].cap
         rows = np.flatnonzero(usable | ~np.isin(owners, owners[usable]))
         self._extractor, self._people, features = Extractor.fit(
             paradigm, self.features, cap, trials.take(rows), self.subjects_, owners[rows]
@@ -153,7 +156,9 @@ class GradedDecoder(MultitaskRegressor):
         self._unadapted = self.model_.adapt()
         self._levels = np.array([_mean(targets[owners == each], targets) for each in everyone])
         self._spread, self._targets = float(np.nanstd(targets)), np.empty(0)
-        self._stranger_share = _slope(self._unadapted.predict(features), targets[rows])
+        self._stranger_share = _held_out_slope(
+            self._default_model(_SLOPE_TOLERANCE), features, targets[rows], owners[rows]
+        )
         self._own_covariates: dict[str, Any] = {}
         self._array_axes, alignment = epochs.shared_axes(), self._extractor.alignment
         self.ch_names_, self.span_ = alignment.ch_names, alignment.span
@@ -273,10 +278,13 @@ class GradedDecoder(MultitaskRegressor):
         if self.model is not None:
             seed = self.random_state if self.model.random_state is None else self.model.random_state
             return clone(self.model).set_params(random_state=seed)
+        return self._default_model(_TOLERANCE)
+
+    def _default_model(self, tol: float) -> Any:
         from bcimtl.models.mixture import RandomCoefficientsRegressor  # It is slow to import.
 
         standardize = self._extractor.features.standardize
-        return RandomCoefficientsRegressor(standardize=standardize, tol=_TOLERANCE)
+        return RandomCoefficientsRegressor(standardize=standardize, tol=tol)
 
     def _predicted(self, part: Signals, owner: int, name: str) -> NDArray:
         """The means and SDs (2, n_trials) of one person's trials in one session.
@@ -284,7 +292,7 @@ class GradedDecoder(MultitaskRegressor):
         Lost or faulty channels leave a share t of a trial's evidence credible. The prediction keeps
         that share of its distance from the person's mean, and its variance gains the rest. Without
         any number of the person's, nothing cancels the way in which their EEG always differs from
-        the cohort's, so the prediction is shrunk by the slope that the cohort shows.
+        the cohort's, so the prediction is shrunk by the slope that held-out subjects show.
         """
         extractor, session = self._extractor, self._people[owner].session(name)
         aligned, trust = extractor.screen(extractor.alignment.align([part]), session)
@@ -308,10 +316,17 @@ class GradedDecoder(MultitaskRegressor):
         return EpochSets.read(X, Axes(self.sfreq, self.ch_names, self.tmin), self._array_axes)
 
 
-def _slope(predicted: NDArray, targets: NDArray) -> float:
-    """The slope of the known targets on their predictions, from 0 to 1."""
+def _held_out_slope(model: Any, features: NDArray, targets: NDArray, owners: NDArray) -> float:
+    """The slope, from 0 to 1, of subjects' targets on what a model of the others predicts."""
     known = ~np.isnan(targets)
-    (variance, covariance), _ = np.cov(predicted[known], targets[known])
+    X, y, owners = features[known], targets[known], np.unique_inverse(owners[known]).inverse_indices
+    if not owners.any():
+        return 0.0
+    predicted, folds = np.empty(len(y)), owners % _SLOPE_FOLDS
+    for tested in (folds == fold for fold in np.unique(folds)):
+        others = clone(model).fit(X[~tested], y[~tested], owners[~tested])
+        predicted[tested] = others.adapt().predict(X[tested]) - y[~tested].mean()
+    (variance, covariance), _ = np.cov(predicted, y)
     return float(np.clip(covariance / variance, 0, 1)) if variance > 0 else 0.0
 
 

@@ -19,7 +19,7 @@ from bcimtl.features.base import AXES, EpochFeatures, Rows, Session, rows_by_sub
 from bcimtl.models.base import UNLABELLED, known_targets, numeric_targets
 from bcimtl.models.subjects import SOLE_SUBJECT
 from bcimtl.paradigms import Paradigm, make_paradigm
-from bcimtl.paradigms.graded import for_graded_targets, high_or_low
+from bcimtl.paradigms.graded import for_graded_targets
 
 
 class ParadigmFeatures(EpochFeatures):
@@ -138,11 +138,11 @@ class ParadigmFeatures(EpochFeatures):
         for index, own in enumerate(rows.values()):
             owners[own] = index
         codes = self._codes(y, len(reduced))
-        if is_graded:
-            paradigm = for_graded_targets(paradigm)
-            codes = high_or_low(numeric_targets(y, len(reduced)), owners)
         trials = self._trials(reduced, codes)
         cap = group_by_cap(trials.epochs, owners, trials.codes, ids)[0].cap
+        if is_graded:
+            paradigm = for_graded_targets(paradigm, numeric_targets(y, len(reduced)))
+            trials = trials._replace(codes=np.arange(len(reduced)))
         self.extractor_, states, self._learned = Extractor.fit(
             paradigm, None, cap, trials, ids, owners
         )

@@ -7,6 +7,7 @@ from bcimtl.errors import InputError, suggest
 from bcimtl.paradigms.base import Paradigm
 from bcimtl.paradigms.evoked import EvokedPotentials
 from bcimtl.paradigms.flicker import SteadyState
+from bcimtl.paradigms.graded import GRADED_PARADIGMS
 from bcimtl.paradigms.locked import CodeModulated, LockedSteadyState
 from bcimtl.paradigms.rhythms import MentalTask, MotorImagery
 
@@ -15,7 +16,7 @@ PARADIGMS: dict[str, type[Paradigm]] = {
     for kind in (MotorImagery, EvokedPotentials, SteadyState, CodeModulated, MentalTask)
 }
 
-__all__ = ["PARADIGMS", "Paradigm", "make_paradigm"]
+__all__ = ["GRADED_PARADIGMS", "PARADIGMS", "Paradigm", "make_paradigm"]
 
 
 def make_paradigm(name: Any, band: Any = None, **stimuli: Any) -> Paradigm:
