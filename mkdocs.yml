@@ -35,6 +35,8 @@ nav:
       - caps.md
       - pretrained.md
       - expected_accuracy.md
+      - individual_differences.md
+      - planning.md
       - continuous.md
       - graded.md
       - spellers.md

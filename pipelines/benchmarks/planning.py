@@ -22,8 +22,8 @@ def physionet() -> None:
     """The default plan for 20 people, and its time."""
     study = bcimtl.read_study(PIPELINES / "physionet_calibration.toml", with_models=False)
     started = time.process_time()
-    print(bcimtl.plan_cohort(bcimtl.Decoder("motor-imagery"), study.cohort))
-    print(f"{time.process_time() - started:.0f} s of processor time")
+    print(bcimtl.plan_cohort(bcimtl.Decoder("motor-imagery"), study.cohort, n_jobs=1))
+    print(f"{time.process_time() - started:.0f} s on one core")
 
 
 def coverage(n_pilots: int = 20, n_people: int = 8) -> None:
@@ -34,7 +34,7 @@ def coverage(n_pilots: int = 20, n_people: int = 8) -> None:
     plans = []
     for subjects in np.split(np.array(everyone.subjects), n_pilots):
         pilot = bcimtl.Cohort({s: lambda s=s: everyone.load(s) for s in subjects.tolist()})
-        sizes = {"n_subjects": [3, 6], "n_trials": [12, 24]}
+        sizes = {"n_subjects": [3, 6], "n_trials": [12, 24], "n_jobs": 1}
         plans.append(bcimtl.plan_cohort(bcimtl.Decoder(band=(8, 14)), pilot, **sizes))
     for name, keys in ("curves", ["n_subjects", "n_trials"]), ("gains", ["more"]):
         tables = [getattr(plan, name).reset_index(drop=name == "curves") for plan in plans]

@@ -182,7 +182,7 @@ def marked_cohort(n_subjects=8, n_trials=60):
 def test_no_test_trial_reaches_a_fit_or_a_calibration(calibration):
     Spy.seen.clear()
     sizes = {"n_subjects": [2, 6], "n_trials": [12, 32], "calibration": calibration}
-    plan = plan_cohort(Spy(), marked_cohort(), **sizes)
+    plan = plan_cohort(Spy(), marked_cohort(), n_jobs=1, **sizes)
     tested = {}
     for fitted, adapted, test in Spy.seen:
         assert test[0, 0] not in fitted[:, 0]
@@ -235,6 +235,6 @@ def test_gains_are_paired_and_for_each_doubling():
 
 def test_a_decoder_gains_from_trials_when_people_are_unrelated():
     cohort = bcimtl.simulate_cohort(n_subjects=3, n_channels=4, relatedness=0, effect=0.8)
-    plan = plan_cohort(Decoder(), cohort, n_subjects=[1], n_trials=[4, 36])
+    plan = plan_cohort(Decoder(), cohort, n_subjects=[1], n_trials=[4, 36], n_jobs=1)
     few, many = plan.curves["accuracy"]
     assert many > max(few + 0.05, 0.75)

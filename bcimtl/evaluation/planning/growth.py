@@ -53,7 +53,7 @@ def plan_cohort(
         with the other at its largest. By default a quarter, a half and all that the pilot allows.
     calibration : int or None
         The new person's own labelled trials. By default they record as many as everyone else.
-    n_jobs : processes
+    n_jobs : processes; by default one a core, with the same results
     seed : decides who is left out together, and who is drawn into the smaller cohorts.
     """
     if not isinstance(decoder, Decoder):
@@ -64,6 +64,9 @@ def plan_cohort(
             "and Cohort.from_arrays."
         )
     decoder.check_settings()
+    parallel = Parallel(
+        -1 if n_jobs in (None, -1) else check_count("n_jobs", n_jobs), return_as="generator"
+    )
     if len(cohort) < _FEWEST_SUBJECTS:
         raise InputError(f"A pilot needs {_FEWEST_SUBJECTS} subjects, but has {len(cohort)}.")
     rng = np.random.default_rng(check_count("seed", seed, least=0))
@@ -94,7 +97,7 @@ def plan_cohort(
     rows = []
     with default_progress() as progress:
         progress("Planning", 0, len(jobs))
-        for done, found in enumerate(Parallel(n_jobs, return_as="generator")(jobs), start=1):
+        for done, found in enumerate(parallel(jobs), start=1):
             rows += found
             progress("Planning", done, len(jobs))
     scores = pd.DataFrame(rows, columns=["subject", "n_subjects", "n_trials", "accuracy"])
