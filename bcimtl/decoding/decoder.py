@@ -509,8 +509,8 @@ class Decoder(MultitaskClassifier):
         """How strongly and when each `subject` shows the response of the rest of the cohort.
 
         `strength` is a root mean square in `attrs["unit"]`, and is `clear` if it is above zero at
-        95%. A clear ERP or c-VEP has a `delay` behind the cohort's, and an ERP also the `latency`
-        of its peak, in seconds. Their 90% intervals are in columns that end in `_low` and `_high`.
+        95%. A clear ERP has a `delay` behind the cohort's, and the `latency` of its peak, both in
+        seconds. Their 90% intervals are in columns that end in `_low` and `_high`.
         """
         from bcimtl.individuals.responses import subject_responses
 
@@ -524,7 +524,7 @@ class Decoder(MultitaskClassifier):
         """
         from bcimtl.individuals.responses import response_effects
 
-        return response_effects(self._maps(), **options)
+        return response_effects(self._maps(), self.paradigm == "erp", **options)
 
     def share_reaching(self, accuracy: ArrayLike | None = None) -> pd.DataFrame:
         """The share of people like the cohort's whose balanced accuracy would reach each level.

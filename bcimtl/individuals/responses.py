@@ -40,7 +40,10 @@ _TERM_COLUMNS = [
 
 @one_blas_thread()
 def subject_responses(maps: SubjectMaps, has_peak: bool) -> pd.DataFrame:
-    """The table of `Decoder.responses`. An ERP `has_peak`, but a code's response has many."""
+    """The table of `Decoder.responses`. Only an ERP `has_peak`, and so a delay and a latency.
+
+    The waves of a c-VEP are narrower than people's latencies differ, so their mean times nobody.
+    """
     assert maps.parts is not None
     templates = Templates(maps.parts)
     lags, rows = templates.lags, []
@@ -48,6 +51,7 @@ def subject_responses(maps: SubjectMaps, has_peak: bool) -> pd.DataFrame:
         strength, is_clear, delay, offset = Interval(), False, Interval(), 0.0
         if matches is not None:
             strength, is_clear, delay = strength_and_delay(matches.own, lags, matches.scale_error)
+            delay = delay if has_peak else Interval()
             if np.isfinite(delay.value):  # The others' mean is not quite as late as the cohort's.
                 fine = np.linspace(lags[0], lags[-1], 601)
                 offset = fine[CubicSpline(lags, matches.cohort)(fine).argmax()]
@@ -73,13 +77,15 @@ def subject_responses(maps: SubjectMaps, has_peak: bool) -> pd.DataFrame:
 
 def response_effects(
     maps: SubjectMaps,
+    has_peak: bool = True,
     *,
     reference: Any = None,
     terms: str | Collection[str] | None = None,
     skip_unusable: bool = False,
 ) -> pd.DataFrame:
     """The table of `Decoder.response_effects`."""
-    responses = subject_responses(maps, has_peak=False)
+    has_peak = has_peak and bool(maps.parts and maps.parts.sfreq)
+    responses = subject_responses(maps, has_peak)
     measured = responses["strength"].notna().to_numpy()
     traits, problems = usable_traits(chosen_traits(maps.traits, terms), measured, maps.subjects)
     if problems and not skip_unusable:
@@ -87,7 +93,7 @@ def response_effects(
         raise InputError(*problems)
     notes = [*responses.attrs["notes"], *problems]
     rows = _term_rows(responses["strength"], maps.unit, traits, reference)
-    if maps.parts and maps.parts.sfreq and traits:
+    if has_peak and traits:
         # Few people may have a latency, which is no fault of the input.
         timed = responses["delay"].notna().to_numpy()
         traits, problems = usable_traits(traits, timed, maps.subjects)

@@ -118,7 +118,7 @@ class Forecast:
         members = tuple(map(expected, range(n_subjects)))
         held_out = np.full((n_subjects, len(Measurement._fields)), np.nan)
         for index in likelihoods:
-            held_out[index] = max(measured[index], key=lambda each: each.size)
+            held_out[index] = max(measured[index])  # Measurements sort by their size.
         return replace(blank, weights=expected(-1), members=members, held_out=held_out)
 
     def of(self, member: int | None) -> Self:

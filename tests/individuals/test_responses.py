@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 import bcimtl
 from bcimtl import Decoder, InputError
 from bcimtl.data import Signals
+from bcimtl.data.datasets.flicker_simulation import FlickerSimulation
 from bcimtl.effects.gathering import gather_maps
 from bcimtl.effects.measures import plan_measure
 from bcimtl.effects.terms import read_traits
@@ -124,7 +125,7 @@ def test_an_unusable_covariate_is_named_but_few_latencies_are_only_noted():
 
 def test_a_cohort_of_noise_shows_no_strength():
     tables = [
-        subject_responses(maps_of(*people([0] * 8, seed=seed, n_trials=24)), has_peak=False)
+        subject_responses(maps_of(*people([0] * 8, seed=seed, n_trials=24)), has_peak=True)
         for seed in range(20)
     ]
     table = pd.concat(tables)
@@ -173,3 +174,13 @@ def test_intervals_cover_a_peak_in_smooth_noise(height):
     assert abs(bias) < 0.25  # The highest point of this noise lies about 1 above zero.
     assert 0.85 < strengths < 0.98
     assert 0.84 < delays < 0.96 if height else delays < 0.04
+
+
+def test_a_code_modulated_response_has_a_strength_but_no_latency():
+    simulation = FlickerSimulation(paradigm="cvep", n_subjects=5, n_targets=4, amplitude=1)
+    X = [simulation.trials(subject) for subject in range(5)]
+    decoder = Decoder("cvep", **simulation.stimuli).fit(X, [x.table["label"] for x in X], range(5))
+    table = decoder.responses()
+    assert table["clear"].all()
+    assert table.filter(regex="latency|delay").isna().all(axis=None)
+    assert decoder.share_reaching(0.8)["share"].item() > 0.7
