@@ -2,14 +2,14 @@
 
 Here each subject's noise is the cohort's Σ times a level of their own. So one decomposition of Σ
 against the effects' prior serves everyone, and their posteriors are found together. Along a second
-set of axes G, the noise is white and the centres' covariance is diagonal. The Kalman filter and
-the weights are then one division for each axis.
+set of axes G, the noise is white and the centres' covariance is diagonal. What a subject's own
+effects add to it has a low rank, so the Kalman filter and the weights need only Woodbury's identity.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,30 @@ from bcimtl.models.discriminant.subject import (
     SubjectPosterior,
     Template,
 )
+
+
+class _Covariance(NamedTuple):
+    """diag(d) + Uᵀ U, for a few rows U."""
+
+    diagonal: NDArray  # d: (n_axes,)
+    rows: NDArray  # U: (n, n_axes)
+
+    def solve(self, values: NDArray, noise: NDArray) -> NDArray:
+        """Values (..., n_axes) times the inverse of this covariance plus white noise."""
+        total = self.diagonal + noise
+        scaled = self.rows / total
+        inner = np.eye(len(scaled)) + scaled @ self.rows.T
+        return values / total - values @ scaled.T @ np.linalg.solve(inner, scaled)
+
+    def updated(self, innovation: NDArray, noise: NDArray) -> tuple[NDArray, "_Covariance"]:
+        """The step of the mean and the covariance after an observation, as in `CohortPrior`."""
+        surprise = max(1, innovation @ self.solve(innovation, noise) / len(innovation))
+        prior = _Covariance(surprise * self.diagonal, np.sqrt(surprise) * self.rows)
+        kept = noise / (prior.diagonal + noise)
+        rows = prior.rows * kept
+        root = np.linalg.cholesky(np.eye(len(rows)) + rows @ prior.rows.T / noise)
+        after = _Covariance(prior.diagonal * kept, np.linalg.solve(root, rows))
+        return innovation - noise * prior.solve(innovation, noise), after
 
 
 @dataclass(frozen=True)
@@ -72,30 +96,43 @@ class DiagonalPrior:
         together = likelihood.posterior(templates, self.population.variation)
         posteriors = map(SubjectPosterior._make, zip(*together, strict=True))
         sizes = (each.n_trials(self.cohort.frequencies) for each in contrasts)
-        return map(self._rules, summaries, posteriors, levels, sizes)
+        effects = times(together.effects, self.axes)
+        departures = effects - times(templates.mean, self.axes)
+        return map(self._rules, summaries, posteriors, effects, departures, levels, sizes)
 
     def _rules(
-        self, own: Summary, posterior: SubjectPosterior, level: NDArray, size: float
+        self,
+        own: Summary,
+        posterior: SubjectPosterior,
+        effects: NDArray,
+        departures: NDArray,
+        level: NDArray,
+        size: float,
     ) -> LinearRules:
-        frequencies, effects = self.cohort.frequencies, posterior.effects
-        centre, between, sessions = self.centre, self.between, []
+        """`CohortPrior.rules` along G, where the effects and their departures are given."""
+        frequencies, centre, sessions = self.cohort.frequencies, self.centre, []
+        between = _Covariance(self.between, departures)
         for count, mean, shares in zip(*own.cells.means(frequencies), strict=True):
             variance = between
             if count:
-                innovation, error = (mean - shares @ effects - centre) @ self.axes, level / count
-                surprise = innovation @ (innovation / (between + error)) / len(innovation)
-                gain = 1 - error / (max(1, surprise) * between + error)
-                centre, variance = centre + gain * innovation @ self.patterns, gain * error
-                between = CohortPrior.session_share * self.between
+                innovation = (mean - centre) @ self.axes - shares @ effects
+                step, variance = between.updated(innovation, level / count)
+                centre = centre + step @ self.patterns
+                between = _Covariance(CohortPrior.session_share * self.between, departures[:0])
             sessions.append((centre, variance, size if count else 0))
-        centres, variances, sizes = map(np.array, zip(*sessions, (centre, between, 0), strict=True))
-        weights = times(effects @ self.axes / (level + variances)[:, None], self.axes.T)
-        weights = moderated(weights, effects, frequencies, CohortPrior.moderation)
-        typical = own.typical + variances @ self._pattern_powers
-        return LinearRules(posterior, centres, weights, typical, sizes, OUTLIER_SDS)
+        centres, variances, sizes = zip(*sessions, (centre, between, 0), strict=True)
+        weights = np.array([each.solve(effects, level) for each in variances])
+        weights = times(
+            moderated(weights, effects, frequencies, CohortPrior.moderation), self.axes.T
+        )
+        typical = own.typical + np.array([each.diagonal for each in variances]) @ self._powers
+        return LinearRules(
+            posterior, np.array(centres), weights, typical, np.array(sizes), OUTLIER_SDS
+        )
 
     @cached_property
-    def _pattern_powers(self) -> NDArray:
+    def _powers(self) -> NDArray:
+        """The mean square, among the basis's coordinates, of a unit along each axis."""
         return np.mean(self.patterns**2, axis=1)
 
 
