@@ -4,11 +4,15 @@ pyRiemann has these too, but importing it takes longer than a whole fit.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from math import isqrt
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import NDArray
+
+_REACH = 10
+_CACHED_NUMBERS = 12_000  # in each of the dozen arrays that should stay in a processor's cache
 
 
 def of_eigenvalues(matrices: NDArray, function: Callable[[NDArray], NDArray]) -> NDArray:
@@ -20,6 +24,42 @@ def of_eigenvalues(matrices: NDArray, function: Callable[[NDArray], NDArray]) ->
 def power(matrices: NDArray, exponent: float) -> NDArray:
     """A power of positive definite matrices (..., n, n)."""
     return of_eigenvalues(matrices, lambda values: values**exponent)
+
+
+def floored_logarithm(matrices: NDArray, floor: float) -> NDArray:
+    """log(A + floor I) of positive semidefinite matrices (..., n, n), to about 1e-9.
+
+    For B = A + floor I and Z = (B − cI)(B + cI)⁻¹, log B = log c + 2 artanh Z. If the eigenvalues
+    lie within a factor `_REACH` of c, a short polynomial gives that in half the time of `eigh`.
+    """
+    n, middle = matrices.shape[-1], _REACH * floor
+    stack, identity = matrices.reshape(-1, n, n), np.eye(n)
+    logs, step = np.empty(stack.shape), max(1, _CACHED_NUMBERS // n**2)
+    for first in range(0, len(stack), step):
+        Z = identity - 2 * middle * np.linalg.inv(
+            stack[first : first + step] + (floor + middle) * identity
+        )
+        # Paterson and Stockmeyer's scheme: a cubic in Z⁸, whose coefficients are cubics in Z².
+        powers = np.empty((4, *Z.shape))
+        powers[0] = identity
+        np.matmul(Z, Z, out=powers[1])
+        for order in 2, 3:
+            np.matmul(powers[order - 1], powers[1], out=powers[order])
+        eighth, cubics = powers[3] @ powers[1], np.tensordot(_artanh_series(), powers, 1)
+        total = reduce(lambda total, cubic: total @ eighth + cubic, cubics[::-1])
+        logs[first : first + step] = Z @ total + np.log(middle) * identity
+    # The Frobenius norm bounds the eigenvalues.
+    if (beyond := np.einsum("nij,nij->n", stack, stack) > (_REACH * middle - floor) ** 2).any():
+        logs[beyond] = of_eigenvalues(stack[beyond], lambda v: np.log(v.clip(min=0) + floor))
+    return logs.reshape(matrices.shape)
+
+
+@cache
+def _artanh_series() -> NDArray:
+    """The rising coefficients (4, 4) of a polynomial in z² that is close to 2 artanh(z) / z."""
+    domain = [0, ((_REACH - 1) / (_REACH + 1)) ** 2]
+    series = Chebyshev.interpolate(lambda w: 2 * np.arctanh(w**0.5) / w**0.5, 15, domain)
+    return series.convert(kind=Polynomial).coef.reshape(4, 4)
 
 
 def mean_diagonal(matrices: NDArray) -> NDArray:

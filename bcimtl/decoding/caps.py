@@ -104,8 +104,8 @@ def _usual_cap(cap: Cap, own: Sequence[Signals], members: Sequence[Signals]) -> 
     }
     further: Counter[str] = Counter()
     for part in own:
-        other = _cap_of(part)
         if (match := cap.match(part)).unused and not match.by_position:
+            other = _cap_of(part)
             for index in map(part.ch_names.index, match.unused):
                 further[name := other.names[index]] += 1
                 if 2 * further[name] >= len(own) > 1:

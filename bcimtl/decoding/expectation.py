@@ -17,6 +17,7 @@ from bcimtl.checks import is_count
 from bcimtl.decoding.adapter import ModelAdapter
 from bcimtl.decoding.pipeline import DecodingPipeline
 from bcimtl.errors import InputError
+from bcimtl.models.discriminant import MultitaskDiscriminant
 from bcimtl.models.forecast import Forecast, Measurement
 from bcimtl.models.prevalence import population_shares
 
@@ -132,6 +133,8 @@ def _cross_validated(
     labelled, labels = y >= 0, np.where(y >= 0, y, np.nan)
     if labelled.sum() < 2:
         return []
+    if isinstance(model, MultitaskDiscriminant):  # A slope changes no accuracy.
+        model = model.with_cohort_temperature()
     n_earlier, sizes = person.n_summarised_labels, []
     for block in np.unique(blocks[labelled]):
         held = blocks == block

@@ -14,6 +14,7 @@ from bcimtl.data.trials import Signals
 from bcimtl.features import FilterBank
 from bcimtl.features.base import EpochFeatures, Restriction, Session
 from bcimtl.linalg import (
+    floored_logarithm,
     lower_median,
     mean_diagonal,
     median,
@@ -163,8 +164,7 @@ class Rhythms(InterpretableFeatures):
     def _logarithms(self, whitened: NDArray, reference: RhythmsReference) -> NDArray:
         if reference.offset is None:  # Nothing is known of the person's amplitude.
             whitened /= mean_diagonal(whitened).mean(axis=(1, 2))[:, None, None, None, None]
-        logs = of_eigenvalues(whitened, lambda values: np.log(values.clip(min=0) + self.floor))
-        features = to_vectors(logs).reshape(len(whitened), -1)
+        features = to_vectors(floored_logarithm(whitened, self.floor)).reshape(len(whitened), -1)
         return features if reference.offset is None else features + reference.offset
 
     def restricted(self, picks: NDArray[np.intp], mean: NDArray) -> Restriction:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -145,7 +146,7 @@ class Cap:
         """Whether the same names mean the same places. BioSemi's C3 is on the forehead."""
         if not pairs or (list(part.ch_names) == self.names and part.positions is None):
             return True
-        if has_montage(self.names) and has_montage(part.ch_names):
+        if _has_montage(tuple(self.names)) and _has_montage(tuple(part.ch_names)):
             return True
         rows = [self.names.index(name) for name in pairs]
         angles = self._angles(part)[rows, [part.ch_names.index(own) for own in pairs.values()]]
@@ -160,6 +161,9 @@ class Cap:
         return {self.names[i]: part.ch_names[j] for i, j in pairs if costs[i, j] < 1}
 
 
+_has_montage = lru_cache(maxsize=32)(has_montage)  # A cohort asks about one cap many times.
+
+
 def channel_keys(names: Sequence[str]) -> list[str]:
     """What identifies each channel. `C3-A1` and `C3-A2` keep their full names."""
     keys = [channel_key(name) for name in names]
@@ -169,6 +173,8 @@ def channel_keys(names: Sequence[str]) -> list[str]:
 
 def _namesakes(wanted: Mapping[str, str], own: Sequence[str]) -> dict[str, str]:
     """For each key of `wanted`, the channel of `own` that spells its value in any way."""
+    if set(wanted.values()) <= set(own):
+        return dict(wanted)
     index = dict(zip(channel_keys(own), own, strict=True))
     keys = channel_keys(list(wanted.values()))
     found = (

@@ -1,31 +1,27 @@
-"""The multitask discriminant as a scikit-learn classifier."""
+"""The multitask discriminant as a scikit-learn classifier: its settings, and how it learns."""
 
-from collections.abc import Iterable, Iterator
 from copy import copy
-from dataclasses import dataclass
 from math import isqrt
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 from bcimtl.checks import check_from_zero
 from bcimtl.errors import InputError
-from bcimtl.models.base import MultitaskClassifier, MultitaskTags
+from bcimtl.models.base import MultitaskTags
 from bcimtl.models.discriminant.basis import sketch
 from bcimtl.models.discriminant.cohort import Member, ProjectedCohort, Structure, informed
+from bcimtl.models.discriminant.fitted import CalibrationTrials, FittedDiscriminant, FittedSubject
 from bcimtl.models.discriminant.marginal import Remainder, marginal_prior
 from bcimtl.models.discriminant.prior import (
     CohortPrior,
     LinearRules,
-    SufficientStatistics,
 )
-from bcimtl.models.discriminant.statistics import Sample, flat
+from bcimtl.models.discriminant.statistics import Sample
 from bcimtl.models.discriminant.temperature import Temperatures
-from bcimtl.models.discriminant.tracking import Tracker
 from bcimtl.models.discriminant.validation.rehearsal import measurements, rehearse
 from bcimtl.models.discriminant.validation.stacking import score_calibration, score_cohort
 from bcimtl.models.forecast import Forecast
@@ -41,32 +37,13 @@ from bcimtl.storage import stored
 from bcimtl.threads import in_threads, one_blas_thread
 
 
-@stored("discriminant/subject")
-@dataclass(frozen=True)
-class FittedSubject:
-    """A subject's sessions, in the order of recording, and what was made of their trials."""
-
-    sessions: list[str]
-    statistics: SufficientStatistics
-    rules: LinearRules
-
-
-@stored("discriminant/calibration")
-@dataclass(frozen=True)
-class CalibrationTrials:
-    """The trials that `adapt` was given, and the person's past in `fit`, if any."""
-
-    sample: Sample
-    earlier: SufficientStatistics | None
-
-
 @stored(
     "discriminant/classifier",
     fitted="classes_ subjects_ converged_ n_features_in_ _design _scaling _prior _temperatures "
     "_subjects _calibration forecast_ class_frequencies_",
     optional="feature_names_in_",
 )
-class MultitaskDiscriminant(MultitaskClassifier):
+class MultitaskDiscriminant(FittedDiscriminant):
     """Linear discriminant analysis whose class effects and noise have priors from the cohort.
 
     A trial's features are equal rows, or views: one for each time or frequency band. The
@@ -191,7 +168,7 @@ class MultitaskDiscriminant(MultitaskClassifier):
 
         found = in_threads(rules, range(len(members)), is_large=is_large)
         self._subjects = list(map(FittedSubject, known, summaries, found))
-        self._calibration: CalibrationTrials | None = None
+        self._calibration = None
         self.class_frequencies_ = self._prior.frequencies if expected is None else expected
         self.converged_ = True
         return self
@@ -246,34 +223,11 @@ class MultitaskDiscriminant(MultitaskClassifier):
             adapted._temperatures = cohort.personalised(held_out, labels, shares, statistics)
         return adapted
 
-    def with_class_frequencies(self, frequencies: NDArray) -> Self:
-        """A copy that expects the classes with these shares (n_classes,)."""
+    def with_cohort_temperature(self) -> Self:
+        """A copy whose `adapt` keeps the temperature, and so needs no cross-validation."""
         changed = copy(self)
-        changed.class_frequencies_ = frequencies
+        changed._temperatures = self._temperatures._replace(own_trials=np.inf)
         return changed
-
-    def predict_proba(
-        self, X: ArrayLike, subjects: ArrayLike | None = None, sessions: ArrayLike | None = None
-    ) -> NDArray:
-        """(n_trials, n_classes), with the classes as frequent beforehand as `class_frequencies_`.
-
-        Without `sessions`, trials belong to their subject's latest. An unknown session is a new
-        one, without calibration.
-        """
-        scores = self.scores(X, subjects, sessions)
-        return softmax(scores + np.log(self.class_frequencies_), axis=1)
-
-    def scores(
-        self, X: ArrayLike, subjects: ArrayLike | None = None, sessions: ArrayLike | None = None
-    ) -> NDArray:
-        """Calibrated log likelihood ratios (n_trials, n_classes), free of class frequencies."""
-        Z, parts = self._coordinates(X, subjects, sessions)
-        logits = np.empty((len(Z), len(self.classes_)))
-        for rows, subject, session in parts:
-            terms = subject.rules.scores(Z[rows], session, self._prior.frequencies)
-            size = subject.rules.sizes[session]
-            logits[rows] = self._temperatures.logits(terms, size, subject.statistics)
-        return logits
 
     @one_blas_thread()
     def cross_validated_scores(
@@ -301,64 +255,6 @@ class MultitaskDiscriminant(MultitaskClassifier):
             self.class_frequencies_,
         )
 
-    def compress(
-        self,
-        X: ArrayLike,
-        n_coordinates: int,
-        subjects: ArrayLike | None = None,
-        sessions: ArrayLike | None = None,
-    ) -> NDArray:
-        """The coordinates with the largest effects, around each session's centre.
-
-        The result is (n_trials, at most n_coordinates), for a model that needs few features.
-        """
-        Z, parts = self._coordinates(X, subjects, sessions)
-        for rows, subject, session in parts:
-            Z[rows] -= subject.rules.centres[session]
-        prior = self._prior.basis.prior
-        return (Z * np.sqrt(prior))[:, np.argsort(-prior, kind="stable")[:n_coordinates]]
-
-    def coordinates(self, X: NDArray) -> NDArray:
-        """Checked features (n_trials, n_features) in the cohort's basis."""
-        return flat(self._prior.basis.project(self._views(X)))
-
-    def tracker(self, session: str) -> Tracker:
-        """What follows a personal model's subject trial by trial, in a known or a new session."""
-        (subject,), (design,) = self._subjects, self._design.matrix
-        return Tracker.start(
-            self._prior,
-            self._temperatures,
-            subject.statistics,
-            subject.rules,
-            self._prior.template_for(subject.statistics, design),
-            subject.sessions.index(session) if session in subject.sessions else -1,
-            self._calibration.sample.codes if self._calibration else np.empty(0, dtype=np.intp),
-        )
-
-    def with_tracked(self, tracker: Tracker, session: str, slope: float) -> Self:
-        """A personal model after all that its `tracker` learned, with scores times `slope`."""
-        assert self._calibration is not None
-        (subject,), model = self._subjects, copy(self)
-        sessions = list(dict.fromkeys([*subject.sessions, session]))
-        place = sessions.index(session)
-        statistics, rules = tracker.merged(subject.rules, place, slope, self.class_frequencies_)
-        model._subjects = [FittedSubject(sessions, statistics, rules)]
-        model._calibration = CalibrationTrials(self._calibration.sample.take(slice(0)), statistics)
-        return model
-
-    def standard_filter(self, direction: NDArray) -> NDArray:
-        """Weights (n_features,) that read a direction in SDs of a personal model's noise."""
-        prior, (person,), scale = self._prior, self._subjects, self._scaling.scale
-        axis = prior.basis.project((direction / scale).reshape(self._n_views, -1))
-        noise = person.statistics.scatter.covariance(prior.basis.shape, prior.shrinkage)
-        coloured = prior.noise_root @ flat(axis)
-        weights = flat(prior.basis.views @ axis @ prior.basis.columns.T) / scale
-        return weights / (np.sqrt(coloured @ noise @ coloured) or 1)
-
-    def remainder(self, sessions: Iterable[NDArray]) -> Remainder:
-        """What the basis leaves out of the features of `fit`, given by session."""
-        return Remainder.of(self._prior.basis, map(self._views, sessions))
-
     @one_blas_thread()
     def restricted(
         self, remainder: Remainder, mixing: NDArray, extra: NDArray, mean: NDArray
@@ -374,38 +270,6 @@ class MultitaskDiscriminant(MultitaskClassifier):
         model = model._start(None)
         model._design = self._design
         return model.adapt(), remainder
-
-    @property
-    def feature_means_(self) -> NDArray:
-        return self._scaling.mean
-
-    def class_means(self) -> NDArray:
-        """Where a personal model expects each class in the latest session, in the data's units."""
-        (person,) = self._subjects
-        centre = person.rules.centres[len(person.sessions) - 1]
-        return self.feature_means_ + self._in_data_units(centre + person.rules.posterior.effects)
-
-    @property
-    def common_effects_(self) -> NDArray:
-        average = self._design.of(None).matrix[0]
-        return self._in_data_units(self._prior.belief.template(average).mean)
-
-    @property
-    def effects_(self) -> NDArray:
-        return np.array([self._in_data_units(p.rules.posterior.effects) for p in self._subjects])
-
-    @property
-    def gains_(self) -> NDArray:
-        return np.array([subject.rules.posterior.gain for subject in self._subjects])
-
-    @property
-    def shifts_(self) -> NDArray:
-        weights = np.array([subject.rules.posterior.shift_weights for subject in self._subjects])
-        return weights @ (np.arange(weights.shape[1]) - weights.shape[1] // 2) / 2
-
-    @property
-    def _n_views(self) -> int:
-        return int(np.prod(self.views))
 
     def _structure(self) -> Structure:
         return Structure(len(self.classes_), self.symmetric, self.max_shift, self._kernel())
@@ -441,9 +305,6 @@ class MultitaskDiscriminant(MultitaskClassifier):
         if self.symmetric and side * (side + 1) != 2 * n_columns:
             raise InputError(f"{n_columns} features are not the triangle of a symmetric matrix.")
 
-    def _views(self, X: NDArray) -> NDArray:
-        return self._scaling.apply(X).reshape(len(X), self._n_views, X.shape[1] // self._n_views)
-
     def _sample(
         self, X: NDArray, codes: NDArray, names: NDArray, known: list[str]
     ) -> tuple[list[str], Sample]:
@@ -468,27 +329,3 @@ class MultitaskDiscriminant(MultitaskClassifier):
         start._design = self._design.of(index)
         start.forecast_ = self.forecast_ and self.forecast_.of(index)
         return start
-
-    def _coordinates(
-        self, X: ArrayLike, subjects: ArrayLike | None, sessions: ArrayLike | None
-    ) -> tuple[NDArray, Iterator[tuple[NDArray, FittedSubject, int]]]:
-        """The trials in the cohort's basis, and which rows are whose and of which session."""
-        check_is_fitted(self)
-        Z = self.coordinates(self._checked_features(X, reset=False))
-        owners = find_subjects(subjects, self.subjects_, len(Z))
-        given = None if sessions is None else session_names(sessions, len(Z))
-
-        def parts() -> Iterator[tuple[NDArray, FittedSubject, int]]:
-            for owner in np.unique(owners):
-                subject, rows = self._subjects[owner], np.flatnonzero(owners == owner)
-                names = session_names(
-                    None if given is None else given[rows], len(rows), subject.sessions
-                )
-                for name in np.unique(names):
-                    session = subject.sessions.index(name) if name in subject.sessions else -1
-                    yield rows[names == name], subject, session
-
-        return Z, parts()
-
-    def _in_data_units(self, effects: NDArray) -> NDArray:
-        return self._prior.basis.restore(effects) * self._scaling.scale

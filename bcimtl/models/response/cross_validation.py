@@ -1,6 +1,7 @@
 """Scoring held-out trials, at several lengths and after several amounts of calibration."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from bcimtl.models.response.rule import Rule
 from bcimtl.models.response.statistics import TrialSums
 from bcimtl.models.response.subject import ResponsePrior
 from bcimtl.models.response.temperature import HeldOut
+from bcimtl.threads import in_threads
 
 _MOST_PEOPLE = 5
 _MOST_TRIALS = 80  # scored after each calibration
@@ -25,35 +27,46 @@ def held_out_scores(
     trials: NDArray,
     y: NDArray,
     people: Sequence[NDArray],
-) -> Iterator[HeldOut]:
+) -> list[HeldOut]:
     """Treat some members as newcomers to the others; a lone person's trials are split in folds.
 
     `people` holds the rows of each member's labelled trials, in the order of recording.
     """
     if len(people) == 1:
-        X, codes = trials[people[0]], y[people[0]].astype(np.intp)
-        # Dealing each class's trials in turn keeps the classes of every fold alike.
-        order = np.lexsort((np.arange(len(X)), codes))
-        is_flicker = vague.design.stimuli.codes is None
-        # A flicker's only trial would test an untrained target, which is another task.
-        spare = order[np.bincount(codes)[codes[order]] > 1] if is_flicker else order
-        for fold in range(min(_N_FOLDS, len(spare)) if len(spare) > 1 else 0):
-            test = spare[fold::_N_FOLDS]
-            for each in _scored(vague, X, codes, np.setdiff1d(order, test), test):
-                # A held-out flicker has a trial fewer than the others, which a later trial's has
-                # not. It competes only with the classes that share this handicap.
-                if is_flicker:
-                    each.scores[:, ~np.isin(np.arange(each.scores.shape[1]), each.codes)] -= 1e3
-                yield each
-        return
-    chosen = np.unique(np.linspace(0, len(people) - 1, _MOST_PEOPLE).round().astype(int))
-    for turn, index in enumerate(chosen.tolist()):
+        return _alone(vague, trials[people[0]], y[people[0]].astype(np.intp))
+
+    def as_newcomer(turn: int, index: int) -> list[HeldOut]:
         X, codes = trials[people[index]], y[people[index]].astype(np.intp)
         prior = pool(vague, [*estimates[:index], *estimates[index + 1 :]])
         sizes = {0, min(2 + 2 * (turn % 3), len(X) // 2), len(X) // (2 + 4 * (turn % 2))}
-        for size in sorted(sizes):
-            for each in _scored(prior, X, codes, np.arange(size), np.arange(size, len(X))):
-                yield each._replace(subject=index)
+        return [
+            each._replace(subject=index)
+            for size in sorted(sizes)
+            for each in _scored(prior, X, codes, np.arange(size), np.arange(size, len(X)))
+        ]
+
+    chosen = np.unique(np.linspace(0, len(people) - 1, _MOST_PEOPLE).round().astype(int))
+    return list(chain(*in_threads(as_newcomer, range(len(chosen)), chosen.tolist())))
+
+
+def _alone(vague: ResponsePrior, X: NDArray, codes: NDArray) -> list[HeldOut]:
+    # Dealing each class's trials in turn keeps the classes of every fold alike.
+    order = np.lexsort((np.arange(len(X)), codes))
+    is_flicker = vague.design.stimuli.codes is None
+    # A flicker's only trial would test an untrained target, which is another task.
+    spare = order[np.bincount(codes)[codes[order]] > 1] if is_flicker else order
+
+    def without(fold: int) -> list[HeldOut]:
+        test = spare[fold::_N_FOLDS]
+        return list(_scored(vague, X, codes, np.setdiff1d(order, test), test))
+
+    n_folds = min(_N_FOLDS, len(spare)) if len(spare) > 1 else 0
+    held_out = list(chain(*in_threads(without, range(n_folds))))
+    # A held-out flicker has a trial fewer than the others, which a later trial's has not. It
+    # competes only with the classes that share this handicap.
+    for each in held_out if is_flicker else ():
+        each.scores[:, ~np.isin(np.arange(each.scores.shape[1]), each.codes)] -= 1e3
+    return held_out
 
 
 def measurements(held_out: Sequence[HeldOut], seconds: float) -> dict[int, list[Measurement]]:

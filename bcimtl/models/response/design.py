@@ -86,7 +86,9 @@ class StimulusDesign:
 
     def delayed(self, waveforms: NDArray, seconds: float) -> NDArray:
         """Waveforms (..., n_lags) that come later by any fraction of a sample."""
-        return waveforms @ np.sinc((self.lags - self.lags[:, None] - seconds) * self.sfreq)
+        n = len(self.lags)
+        taps = np.sinc(np.arange(1 - n, n) - seconds * self.sfreq)
+        return waveforms @ taps[n - 1 + np.arange(n) - np.arange(n)[:, None]]
 
     def _lagged(self, n_times: int, first: int = 0) -> NDArray:
         """The events before each sample from `first` on, (n_classes, n_times, n_events, n_lags)."""

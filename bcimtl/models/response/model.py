@@ -19,7 +19,7 @@ from bcimtl.models.response.statistics import TrialSums
 from bcimtl.models.response.subject import Response, ResponsePrior
 from bcimtl.models.response.temperature import LengthTemperature
 from bcimtl.storage import stored
-from bcimtl.threads import one_blas_thread
+from bcimtl.threads import in_threads, one_blas_thread
 
 
 @stored("response/subject")
@@ -70,21 +70,25 @@ class ResponseModel:
     ) -> Self:
         """The model of a cohort, whose `subjects` (n_trials,) count from 0."""
         vague, X = ResponsePrior(self.design), self._trials(X)
-        members, estimates, teachers = [], {}, []
-        for index in range(subjects.max() + 1):
-            rows = np.flatnonzero(subjects == index)
-            members.append(self._with_trials(Subject(vague), X[rows], y[rows], sessions[rows]))
-            if (sums := members[-1].sums(next(reversed(members[-1].sessions)))).by_window:
-                response = rule_of(members[-1], None).likeliest
-                estimates[index] = Estimate.of(response, sums.spectra)
-                teachers.append(rows[~np.isnan(y[rows])])
+
+        def alone(rows: NDArray) -> tuple[Subject, Estimate | None]:
+            member = self._with_trials(Subject(vague), X[rows], y[rows], sessions[rows])
+            if not (sums := member.sums(next(reversed(member.sessions)))).by_window:
+                return member, None
+            return member, Estimate.of(rule_of(member, None).likeliest, sums.spectra)
+
+        def among_others(index: int, member: Subject) -> Subject:
+            """A member's prior leaves them out, or their own trials would count twice."""
+            others = [each for i, each in estimates.items() if i != index]
+            return replace(member, prior=pool(vague, others)) if others else member
+
+        people = [np.flatnonzero(subjects == index) for index in range(subjects.max() + 1)]
+        members, own = zip(*in_threads(alone, people), strict=True)
+        estimates = {index: each for index, each in enumerate(own) if each}
+        teachers = [people[index][~np.isnan(y[people[index]])] for index in estimates]
         if not estimates:
             raise InputError("No labelled trial holds any signal.")
-        held_out = list(held_out_scores(vague, list(estimates.values()), X, y, teachers))
-        # A member's prior leaves them out, or their own trials would count twice.
-        for index, member in enumerate(members):
-            if others := [each for i, each in estimates.items() if i != index]:
-                members[index] = replace(member, prior=pool(vague, others))
+        held_out = held_out_scores(vague, list(estimates.values()), X, y, teachers)
         found = measurements(held_out, X.shape[2] / self.design.sfreq)
         measured = {index: found.get(place, []) for place, index in enumerate(estimates)}
         return replace(
@@ -92,7 +96,7 @@ class ResponseModel:
             forecast_=Forecast.fit(measured, len(members), len(self.class_frequencies_)),
             temperature=LengthTemperature.fit(held_out, weight=0.5),
             prior=pool(vague, list(estimates.values())),
-            subjects=tuple(members),
+            subjects=tuple(in_threads(among_others, range(len(members)), members)),
         )
 
     @one_blas_thread()

@@ -1,9 +1,9 @@
 """A quick stand-in for `CohortPrior`, with which the temperature's many calibrations are tried.
 
-Here each subject's noise is the cohort's Σ times a level of their own. So one decomposition of Σ
-against the effects' prior serves everyone, and their posteriors are found together. Along a second
-set of axes G, the noise is white and the centres' covariance is diagonal. What a subject's own
-effects add to it has a low rank, so the Kalman filter and the weights need only Woodbury's identity.
+Here each subject's noise is the cohort's Σ times a level of their own, so their posteriors are
+found together. Along axes G, the noise is white and the centres' covariance is diagonal. What a
+subject's own effects add to that has a low rank, so the Kalman filter and the weights need only
+Woodbury's identity.
 """
 
 from collections.abc import Iterator, Sequence

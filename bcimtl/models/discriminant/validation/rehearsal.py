@@ -31,7 +31,7 @@ from bcimtl.threads import in_threads
 _N_TURNS = 24  # how often, over all folds, a held-out subject is calibrated at every size
 _MOST_SUBJECTS = 48  # A prior from more is hardly better, and each refit holds them all.
 _MOST_TRIALS = 600  # to calibrate a held-out subject with, and as many to test
-_ENOUGH_TRIALS = 400  # of the members, since more would hardly change a temperature
+_ENOUGH_TRIALS = 200  # of the members, whose temperature starts from the newcomers'
 
 
 class HeldOutScores(NamedTuple):
@@ -126,7 +126,9 @@ def _member_folds(members: Sequence[Member]) -> Iterator[list[NDArray[np.bool_]]
         # The blocks are staggered, so that every fold tests early and late trials.
         held = [own == (fold + i) % N_FOLDS for i, own in enumerate(numbers)]
         yield held
-        if (n_trials := n_trials + sum(map(np.count_nonzero, held))) >= _ENOUGH_TRIALS:
+        n_trials += sum(map(np.count_nonzero, held))
+        # A lone subject's folds serve newcomers too, so twice as many trials are wanted.
+        if n_trials >= _ENOUGH_TRIALS * (2 if len(members) == 1 else 1):
             return
 
 
