@@ -73,12 +73,9 @@ def gram(terms: NDArray) -> NDArray:
     return rows.T @ rows
 
 
-def times(rows: NDArray, matrices: NDArray) -> NDArray:
-    """`rows @ matrices`. A matrix that all share takes one product, where NumPy would loop."""
-    if matrices.ndim > 2:
-        return rows @ matrices
-    product = rows.reshape(-1, len(matrices)) @ matrices
-    return product.reshape(*rows.shape[:-1], matrices.shape[1])
+def times(rows: NDArray, matrix: NDArray) -> NDArray:
+    """`rows @ matrix` as one product, where NumPy would loop over the leading axes."""
+    return (rows.reshape(-1, len(matrix)) @ matrix).reshape(*rows.shape[:-1], matrix.shape[1])
 
 
 def median(values: NDArray) -> NDArray:

@@ -1,4 +1,4 @@
-"""A cohort's trials, and what every prior first makes of them: a basis, class means and noise."""
+"""A cohort's trials, and what every prior first makes of them: basis, noise and effects."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from bcimtl.linalg import median
 from bcimtl.models.discriminant.basis import Basis, Sketch, learn_basis
-from bcimtl.models.discriminant.noise import cohort_noise
-from bcimtl.models.discriminant.population import Belief, Population, learn_population
+from bcimtl.models.discriminant.noise import Shrinkage, cohort_noise
+from bcimtl.models.discriminant.population import Belief, Message, learn_population
 from bcimtl.models.discriminant.statistics import Sample, Summary, flat
-from bcimtl.models.discriminant.subject import NoiseAxes
+from bcimtl.models.discriminant.subject import NoiseAxes, Variation
 
 
 class Structure(NamedTuple):
@@ -37,19 +37,26 @@ def informed(members: Sequence[Member]) -> list[int]:
 
 
 class ProjectedCohort(NamedTuple):
-    """The members' trials, summarised in the basis that they teach."""
+    """The members' trials in the basis that they teach, and the common effects that they show.
+
+    Here each member's noise is the cohort's Σ times a level of their own. So one decomposition of
+    Σ against the effects' prior serves them all.
+    """
 
     members: Sequence[Member]
     basis: Basis
-    shifts: NDArray  # (n_shifts, n_kept_views, n_kept_views)
     summaries: list[Summary]
-    noise: NDArray  # (n_coordinates, n_coordinates) of a usual subject
+    noise: NDArray  # Σ: (n_coordinates, n_coordinates) of a usual subject
+    noise_axes: NoiseAxes
     typical: float
     frequencies: NDArray  # (n_classes,)
+    belief: Belief
+    variation: Variation
+    messages: dict[int, Message]  # of the `informed` members
 
     @classmethod
     def of(cls, members: Sequence[Member], structure: Structure, rng: np.random.Generator) -> Self:
-        """Learn the basis, and the noise in it."""
+        """Learn the basis, and then the noise and the effects in it."""
         n_classes, symmetric, max_shift, kernel = structure
         basis = learn_basis([each.sketch for each in members], symmetric, kernel, rng)
         samples = [each.sample._replace(X=basis.project(each.sample.X)) for each in members]
@@ -62,23 +69,38 @@ class ProjectedCohort(NamedTuple):
         codes = np.concatenate([each.codes for each in samples])
         counts = 1 + np.bincount(codes[codes >= 0], minlength=n_classes)
         noise, typical = cohort_noise(residuals, freedoms), float(median(np.array(typicals)))
-        shifts = _shifts(basis, max_shift)
-        return cls(members, basis, shifts, summaries, noise, typical, counts / counts.sum())
+        axes, chosen = NoiseAxes.of(noise, basis.prior), informed(members)
+        own = [summaries[i] for i in chosen]
+        ratios = noise_ratios(own, axes)
+        belief, variation, messages = learn_population(
+            [each.cells.contrasts() for each in own],
+            np.diagonal(noise) * noise_ratios(own, NoiseAxes(np.diagonal(noise), np.eye(len(noise)))),
+            axes.scaled(ratios),
+            np.array([members[i].design for i in chosen]),
+            basis.prior,
+            _shifts(basis, max_shift),
+        )
+        learned = counts / counts.sum(), belief, variation, dict(zip(chosen, messages, strict=True))
+        return cls(members, basis, summaries, noise, axes, typical, *learned)
 
-    def population(self, variances: NDArray, noise: NoiseAxes) -> Population:
-        """The common effects, given the noise of each `informed` member and its diagonal."""
-        chosen = informed(self.members)
-        contrasts = [self.summaries[i].cells.contrasts() for i in chosen]
-        designs = np.array([self.members[i].design for i in chosen])
-        return learn_population(contrasts, variances, noise, designs, self.basis.prior, self.shifts)
-
-    def centres(self, belief: Belief) -> NDArray:
+    def centres(self) -> NDArray:
         """Each session's mean less the effects of its classes, (n_sessions, n_coordinates)."""
-        expected, found = belief.template(np.array([m.design for m in self.members])).mean, []
+        expected, found = self.belief.template(np.array([m.design for m in self.members])).mean, []
         for own, effects in zip(self.summaries, expected, strict=True):
             totals, means, shares = own.cells.means(self.frequencies)
             found.append((means - shares @ effects)[totals > 0])
         return np.concatenate(found)
+
+
+def noise_ratios(summaries: Sequence[Summary], axes: NoiseAxes) -> NDArray:
+    """Each subject's variances along the axes over the cohort's, (n_subjects, n_axes)."""
+    whitener = (axes.forward / np.sqrt(axes.variances)).astype(np.float32)
+    ratios = np.ones((len(summaries), len(whitener)))
+    for own, (_, residuals, freedom, *_) in zip(ratios, summaries, strict=True):
+        if freedom:
+            whitened = residuals.astype(np.float32) @ whitener
+            own[:] = Shrinkage().variances(np.square(whitened).sum(axis=0) / freedom, freedom)
+    return ratios
 
 
 def _shifts(basis: Basis, max_shift: float) -> NDArray:

@@ -18,7 +18,6 @@ from bcimtl.models.discriminant.fitted import CalibrationTrials, FittedDiscrimin
 from bcimtl.models.discriminant.marginal import Remainder, marginal_prior
 from bcimtl.models.discriminant.prior import (
     CohortPrior,
-    LinearRules,
 )
 from bcimtl.models.discriminant.statistics import Sample
 from bcimtl.models.discriminant.temperature import Temperatures
@@ -34,7 +33,7 @@ from bcimtl.models.scaling import Scaling, Standardize, check_standardize
 from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, session_names
 from bcimtl.models.traits import Design
 from bcimtl.storage import stored
-from bcimtl.threads import in_threads, one_blas_thread
+from bcimtl.threads import one_blas_thread
 
 
 @stored(
@@ -151,9 +150,8 @@ class MultitaskDiscriminant(FittedDiscriminant):
                 "No session of any subject has two classes, so the classes cannot be told from "
                 "the differences between subjects and sessions."
             )
-        self._prior, summaries, axes = CohortPrior.fit(ProjectedCohort.of(members, structure, rng))
-        is_large = self._prior.basis.is_large
-        newcomers, insiders = rehearse(members, structure, rng, is_large)
+        self._prior, summaries = CohortPrior.fit(ProjectedCohort.of(members, structure, rng))
+        newcomers, insiders = rehearse(members, structure, rng, self._prior.basis.is_large)
         measured = measurements(newcomers or insiders)
         self.forecast_: Forecast | None = Forecast.fit(measured, len(members), len(self.classes_))
         self._temperatures = Temperatures.fit(
@@ -162,12 +160,7 @@ class MultitaskDiscriminant(FittedDiscriminant):
             self._prior.frequencies,
             sum(statistics.scatter.freedom for statistics in summaries),
         )
-
-        def rules(i: int) -> LinearRules:
-            return self._prior.rules(summaries[i], members[i].design, axes=axes.get(i))
-
-        found = in_threads(rules, range(len(members)), is_large=is_large)
-        self._subjects = list(map(FittedSubject, known, summaries, found))
+        self._subjects = list(map(FittedSubject, known, summaries))
         self._calibration = None
         self.class_frequencies_ = self._prior.frequencies if expected is None else expected
         self.converged_ = True

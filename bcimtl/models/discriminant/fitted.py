@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -18,12 +19,14 @@ from bcimtl.models.discriminant.prior import (
     SufficientStatistics,
 )
 from bcimtl.models.discriminant.statistics import Sample, flat
+from bcimtl.models.discriminant.subject import SubjectPosterior
 from bcimtl.models.discriminant.temperature import Temperatures
 from bcimtl.models.discriminant.tracking import Tracker
 from bcimtl.models.scaling import Scaling
 from bcimtl.models.subjects import find_subjects, session_names
 from bcimtl.models.traits import Design
 from bcimtl.storage import stored
+from bcimtl.threads import one_blas_thread
 
 
 @stored("discriminant/subject")
@@ -33,7 +36,12 @@ class FittedSubject:
 
     sessions: list[str]
     statistics: SufficientStatistics
-    rules: LinearRules
+    rules: LinearRules | None = None  # A member's are derived when they are first needed.
+
+    @cached_property
+    def derived(self) -> list[LinearRules]:
+        """Where those rules are then kept."""
+        return []
 
 
 @stored("discriminant/calibration")
@@ -80,10 +88,10 @@ class FittedDiscriminant(MultitaskClassifier):
         """Calibrated log likelihood ratios (n_trials, n_classes), free of class frequencies."""
         Z, parts = self._coordinates(X, subjects, sessions)
         logits = np.empty((len(Z), len(self.classes_)))
-        for rows, subject, session in parts:
-            terms = subject.rules.scores(Z[rows], session, self._prior.frequencies)
-            size = subject.rules.sizes[session]
-            logits[rows] = self._temperatures.logits(terms, size, subject.statistics)
+        for rows, index, session in parts:
+            rules, statistics = self._rules(index), self._subjects[index].statistics
+            terms = rules.scores(Z[rows], session, self._prior.frequencies)
+            logits[rows] = self._temperatures.logits(terms, rules.sizes[session], statistics)
         return logits
 
     def compress(
@@ -98,8 +106,8 @@ class FittedDiscriminant(MultitaskClassifier):
         The result is (n_trials, at most n_coordinates), for a model that needs few features.
         """
         Z, parts = self._coordinates(X, subjects, sessions)
-        for rows, subject, session in parts:
-            Z[rows] -= subject.rules.centres[session]
+        for rows, index, session in parts:
+            Z[rows] -= self._rules(index).centres[session]
         prior = self._prior.basis.prior
         return (Z * np.sqrt(prior))[:, np.argsort(-prior, kind="stable")[:n_coordinates]]
 
@@ -114,7 +122,7 @@ class FittedDiscriminant(MultitaskClassifier):
             self._prior,
             self._temperatures,
             subject.statistics,
-            subject.rules,
+            self._rules(0),
             self._prior.template_for(subject.statistics, design),
             subject.sessions.index(session) if session in subject.sessions else -1,
             self._calibration.sample.codes if self._calibration else np.empty(0, dtype=np.intp),
@@ -126,7 +134,7 @@ class FittedDiscriminant(MultitaskClassifier):
         (subject,), model = self._subjects, copy(self)
         sessions = list(dict.fromkeys([*subject.sessions, session]))
         place = sessions.index(session)
-        statistics, rules = tracker.merged(subject.rules, place, slope, self.class_frequencies_)
+        statistics, rules = tracker.merged(self._rules(0), place, slope, self.class_frequencies_)
         model._subjects = [FittedSubject(sessions, statistics, rules)]
         model._calibration = CalibrationTrials(self._calibration.sample.take(slice(0)), statistics)
         return model
@@ -150,9 +158,9 @@ class FittedDiscriminant(MultitaskClassifier):
 
     def class_means(self) -> NDArray:
         """Where a personal model expects each class in the latest session, in the data's units."""
-        (person,) = self._subjects
-        centre = person.rules.centres[len(person.sessions) - 1]
-        return self.feature_means_ + self._in_data_units(centre + person.rules.posterior.effects)
+        (person,), rules = self._subjects, self._rules(0)
+        centre = rules.centres[len(person.sessions) - 1]
+        return self.feature_means_ + self._in_data_units(centre + rules.posterior.effects)
 
     @property
     def common_effects_(self) -> NDArray:
@@ -161,34 +169,45 @@ class FittedDiscriminant(MultitaskClassifier):
 
     @property
     def effects_(self) -> NDArray:
-        return np.array([self._in_data_units(p.rules.posterior.effects) for p in self._subjects])
+        return np.array([self._in_data_units(each.effects) for each in self._posteriors()])
 
     @property
     def gains_(self) -> NDArray:
-        return np.array([subject.rules.posterior.gain for subject in self._subjects])
+        return np.array([each.gain for each in self._posteriors()])
 
     @property
     def shifts_(self) -> NDArray:
-        weights = np.array([subject.rules.posterior.shift_weights for subject in self._subjects])
+        weights = np.array([each.shift_weights for each in self._posteriors()])
         return weights @ (np.arange(weights.shape[1]) - weights.shape[1] // 2) / 2
 
     @property
     def _n_views(self) -> int:
         return int(np.prod(self.views))
 
+    def _rules(self, index: int) -> LinearRules:
+        subject = self._subjects[index]
+        if subject.rules is None and not subject.derived:
+            with one_blas_thread():
+                design = self._design.matrix[index]
+                subject.derived.append(self._prior.rules(subject.statistics, design))
+        return subject.rules or subject.derived[0]
+
+    def _posteriors(self) -> list[SubjectPosterior]:
+        return [self._rules(index).posterior for index in range(len(self._subjects))]
+
     def _views(self, X: NDArray) -> NDArray:
         return self._scaling.apply(X).reshape(len(X), self._n_views, X.shape[1] // self._n_views)
 
     def _coordinates(
         self, X: ArrayLike, subjects: ArrayLike | None, sessions: ArrayLike | None
-    ) -> tuple[NDArray, Iterator[tuple[NDArray, FittedSubject, int]]]:
+    ) -> tuple[NDArray, Iterator[tuple[NDArray, int, int]]]:
         """The trials in the cohort's basis, and which rows are whose and of which session."""
         check_is_fitted(self)
         Z = self.coordinates(self._checked_features(X, reset=False))
         owners = find_subjects(subjects, self.subjects_, len(Z))
         given = None if sessions is None else session_names(sessions, len(Z))
 
-        def parts() -> Iterator[tuple[NDArray, FittedSubject, int]]:
+        def parts() -> Iterator[tuple[NDArray, int, int]]:
             for owner in np.unique(owners):
                 subject, rows = self._subjects[owner], np.flatnonzero(owners == owner)
                 names = session_names(
@@ -196,7 +215,7 @@ class FittedDiscriminant(MultitaskClassifier):
                 )
                 for name in np.unique(names):
                     session = subject.sessions.index(name) if name in subject.sessions else -1
-                    yield rows[names == name], subject, session
+                    yield rows[names == name], int(owner), session
 
         return Z, parts()
 

@@ -29,6 +29,14 @@ class Shrinkage:
         # The level of a few numbers is itself uncertain, so the cohort's counts as ten more.
         return max(self.least_level, (count * mean_square + 10) / (count + 10))
 
+    def variances(self, mean_squares: NDArray, freedom: int) -> NDArray:
+        """The same along each axis, shrunk to the level by as much as chance could part them."""
+        mean = float(mean_squares.mean())
+        departures = mean_squares / mean - 1 if mean else mean_squares
+        chance = 2 * len(departures) / (self.independent_share * freedom)
+        share = max(self.least_cohort_share, chance / max(chance, departures @ departures))
+        return self.level(mean, freedom * len(departures)) * (1 + (1 - share) * departures)
+
 
 @stored("discriminant/scatter")
 @dataclass(frozen=True)

@@ -4,14 +4,14 @@ The common effects D have the prior N(0, a B), and B is diagonal in the basis. E
 Gaussian message about them. For a contrast v of size n, with the subject's posterior gain g and
 shift T, and their noise variances σ²:
 
-    precision = 1 / (b B + σ² / n)        pull = precision · sign(g) E[T⁻¹] v
+    precision = 1 / (b B + σ² / n)        pull = ± precision · E[T⁻¹] v
 
+The sign is negative for someone whose gain shows that their classes are swapped.
 The belief is the prior plus all messages, so taking one message away leaves that subject out.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,7 @@ _SPREADS = np.array([0.25, 1.0, 4.0])
 _PRIOR_SUBJECTS = 3  # what the starting values of the variation are worth
 _GAIN_VARIANCE = 0.3
 _COMMON_SHARES = (0.3, 0.8)  # bounds on the common share of the effects' variance
+_SWAPPED = -0.1  # A gain nearer zero shows no effect in common, rather than swapped classes.
 _AMPLE = 0.02  # of a trial's noise; a subject who is measured better counts no more for it
 
 
@@ -86,14 +87,6 @@ class Message:
         )
 
 
-class Population(NamedTuple):
-    """The common effects, how subjects vary around them, and each subject's message."""
-
-    belief: Belief
-    variation: Variation
-    messages: list[Message]
-
-
 def learn_population(
     contrasts: Sequence[Contrasts],
     variances: NDArray,
@@ -101,8 +94,10 @@ def learn_population(
     designs: NDArray,
     prior: NDArray,
     shifts: NDArray,
-) -> Population:
-    """Learn from subjects who each have a contrast, and `variances` (n_subjects, n_coordinates).
+) -> tuple[Belief, Variation, list[Message]]:
+    """The common effects, the variation, and each subject's message.
+
+    Every subject has a contrast, and a row of `variances`, the diagonal of their noise.
 
     Each group of subjects is compared with the others' template, so that nobody confirms their own
     noise. The groups are updated in turn, or two who move towards each other would trade places.
@@ -138,7 +133,9 @@ def learn_population(
     groups = [slice(first, None, n_groups) for first in range(n_groups)]
     likelihoods = [
         SubjectLikelihood(
-            Contrasts(axes[group], sizes[group], values[group]), noise.of_subjects(group), prior
+            Contrasts(axes[group], sizes[group], values[group]),
+            noise._replace(variances=noise.variances[group]),
+            prior,
         )
         for group in groups
     ]
@@ -150,14 +147,14 @@ def learn_population(
             posteriors.append(likelihood.posterior(others.template(designs[group]), variation))
             _, gains, _, shift_weights, _ = posteriors[-1]
             aligned = shift(values[group], mixed(shift_weights[:, ::-1], shifts))
-            pull[group] = np.copysign(precision[group], np.reshape(gains, (-1, 1, 1))) * aligned
+            pull[group] = np.where(gains < _SWAPPED, -1, 1)[:, None, None] * precision[group] * aligned
             belief = others + message(group)
         variation = _updated(start, posteriors)
     messages = [
         Message(unknowns[i, :, :n].copy(), precision[i, :n], pull[i, :n])
         for i, n in enumerate(len(each.sizes) for each in contrasts)
     ]
-    return Population(belief, variation, messages)
+    return belief, variation, messages
 
 
 def _amplitudes(

@@ -10,7 +10,7 @@ from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from bcimtl.linalg import gram, mean_diagonal, power
 from bcimtl.models.discriminant.basis import Basis
-from bcimtl.models.discriminant.cohort import ProjectedCohort, informed
+from bcimtl.models.discriminant.cohort import ProjectedCohort
 from bcimtl.models.discriminant.drift import USUAL_DRIFT, drift_rate
 from bcimtl.models.discriminant.noise import Scatter, Shrinkage
 from bcimtl.models.discriminant.population import Belief, Message
@@ -23,7 +23,6 @@ from bcimtl.models.discriminant.statistics import (
     outlier_weights,
 )
 from bcimtl.models.discriminant.subject import (
-    NoiseAxes,
     SubjectLikelihood,
     SubjectPosterior,
     Template,
@@ -31,7 +30,6 @@ from bcimtl.models.discriminant.subject import (
     shift,
 )
 from bcimtl.storage import stored
-from bcimtl.threads import in_threads
 
 
 @stored("discriminant/statistics")
@@ -111,26 +109,10 @@ class CohortPrior:
     drift: float = USUAL_DRIFT  # q: the rate at which a centre moves within a session
 
     @classmethod
-    def fit(
-        cls, cohort: ProjectedCohort
-    ) -> tuple[Self, list[SufficientStatistics], dict[int, NoiseAxes]]:
-        """Learn the prior. Also gives each member's statistics, and their noise if it took part."""
+    def fit(cls, cohort: ProjectedCohort) -> tuple[Self, list[SufficientStatistics]]:
+        """Complete the prior, and give the statistics of each member."""
         basis, shrinkage, root = cohort.basis, Shrinkage(), power(cohort.noise, 0.5)
-        whitener, chosen, size = np.linalg.inv(root), informed(cohort.members), len(root)
-        scatters = [
-            Scatter.of(each.residuals @ whitener, each.freedom) for each in cohort.summaries
-        ]
-        variances = np.empty((len(chosen), size))
-        axes = NoiseAxes(np.empty_like(variances), np.empty((len(chosen), size, size)))
-
-        def decompose(row: int, subject: int) -> None:
-            noise = root @ scatters[subject].covariance(basis.shape, shrinkage) @ root
-            variances[row] = np.diagonal(noise)
-            axes.variances[row], axes.forward[row] = NoiseAxes.of(noise, basis.prior)
-
-        in_threads(decompose, range(len(chosen)), chosen, is_large=basis.is_large)
-        belief, variation, messages = cohort.population(variances, axes)
-        centres = cohort.centres(belief)
+        whitener, centres = np.linalg.inv(root), cohort.centres()
         centre = centres.mean(axis=0)
         scatter = Scatter.of((centres - centre) @ whitener, len(centres) - 1)
         between = root @ scatter.covariance(basis.shape, replace(shrinkage, least_level=0)) @ root
@@ -139,14 +121,15 @@ class CohortPrior:
             for own, (sample, *_) in zip(cohort.summaries, cohort.members, strict=True)
             for _, rows in sample.by_session()
         )
-        learned = cohort.typical, centre, between, cohort.frequencies, belief, variation, shrinkage
-        prior = cls(basis, root, *learned, drift=drift_rate(in_order, between + cohort.noise))
-        sent = dict(zip(chosen, messages, strict=True))
+        learned = centre, between, cohort.frequencies, cohort.belief, cohort.variation, shrinkage
+        drift = drift_rate(in_order, between + cohort.noise)
         statistics = [
-            SufficientStatistics(own.cells, scatters[i], own.typical, sent.get(i))
-            for i, own in enumerate(cohort.summaries)
+            SufficientStatistics(
+                cells, Scatter.of(residuals @ whitener, freedom), typical, cohort.messages.get(i)
+            )
+            for i, (cells, residuals, freedom, typical, _) in enumerate(cohort.summaries)
         ]
-        return prior, statistics, {i: axes.of_subjects(row) for row, i in enumerate(chosen)}
+        return cls(basis, root, cohort.typical, *learned, drift=drift), statistics
 
     def summarise(
         self,
@@ -182,24 +165,17 @@ class CohortPrior:
         )
 
     def rules(
-        self,
-        statistics: SufficientStatistics,
-        design: NDArray,
-        expected: NDArray | None = None,
-        axes: NoiseAxes | None = None,
+        self, statistics: SufficientStatistics, design: NDArray, expected: NDArray | None = None
     ) -> LinearRules:
         """The subject's posterior effects D, and the discriminant of each of their sessions.
 
         A session's centre m is tracked by a Kalman filter. It starts at the cohort's, or at the
         previous session's, and observes the session's mean less the effects of its classes. The
         variance P that remains adds to the noise, so the weights are w_c = (Σ + P)⁻¹ D_c.
-        `axes` are those of the subject's noise, if they are known already.
         """
-        noise = (
-            self.noise_of(statistics.scatter) if axes is None else axes.covariance(self.basis.prior)
-        )
+        noise = self.noise_of(statistics.scatter)
         contrasts, template = statistics.cells.contrasts(), self.template_for(statistics, design)
-        likelihood = SubjectLikelihood(contrasts, axes or noise, self.basis.prior)
+        likelihood = SubjectLikelihood(contrasts, noise, self.basis.prior)
         posterior = likelihood.posterior(template, self.variation)
         effects, n_classes = posterior.effects, len(self.frequencies)
         unmeasured = np.eye(n_classes) - 1 / n_classes - contrasts.axes @ contrasts.axes.T

@@ -70,21 +70,15 @@ class NoiseAxes(NamedTuple):
         variances, vectors = np.linalg.eigh(noise / np.outer(scale, scale))
         return cls(variances, vectors / scale[:, None])
 
-    def of_subjects(self, rows: slice | int) -> "NoiseAxes":
-        """Some of several subjects' axes."""
-        is_shared = self.forward.ndim == 2
-        return NoiseAxes(self.variances[rows], self.forward if is_shared else self.forward[rows])
-
-    def covariance(self, prior: NDArray) -> NDArray:
-        """The noise Σ = B F diag(λ) Fᵀ B."""
-        root = prior[:, None] * self.forward * np.sqrt(self.variances.clip(min=0))
-        return root @ root.T
+    def scaled(self, levels: NDArray) -> "NoiseAxes":
+        """The axes of subjects whose noise is these multiples (n_subjects, 1) of Σ."""
+        return NoiseAxes(levels * self.variances, self.forward)
 
 
 class SubjectLikelihood:
     """A subject's contrasts, along axes in which their noise Σ and the prior B are diagonal.
 
-    Every array may have a first axis of subjects, who may also share their axes or template.
+    The contrasts, λ and the template may have a first axis of subjects, who share F.
     """
 
     def __init__(self, contrasts: Contrasts, noise: NDArray | NoiseAxes, prior: NDArray) -> None:
@@ -135,7 +129,7 @@ class SubjectLikelihood:
         # The departure is what the scaled template leaves of v, shrunk by (τ b + V) p.
         left = weights.sum(axis=-1, keepdims=True) * values - weighted_gains @ expected
         own = (prior * (precision * left).reshape(scaled.shape)).sum(axis=-3)
-        effects = axes @ (times(own, self.forward.mT) * self.prior)
+        effects = axes @ (times(own, self.forward.T) * self.prior)
         effects += shift(template.mean, mixed(weighted_gains.sum(axis=-2), shifts))
         gain = weighted_gains.sum(axis=(-2, -1))
         return SubjectPosterior(

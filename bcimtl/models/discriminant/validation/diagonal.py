@@ -13,16 +13,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 
 from bcimtl.linalg import gram, mean_diagonal, times
-from bcimtl.models.discriminant.cohort import ProjectedCohort, informed
+from bcimtl.models.discriminant.cohort import ProjectedCohort, noise_ratios
 from bcimtl.models.discriminant.noise import Shrinkage, kronecker_factors
-from bcimtl.models.discriminant.population import Population
 from bcimtl.models.discriminant.prior import CohortPrior, LinearRules, moderated
 from bcimtl.models.discriminant.statistics import OUTLIER_SDS, Contrasts, Sample, Summary
 from bcimtl.models.discriminant.subject import (
-    NoiseAxes,
     SubjectLikelihood,
     SubjectPosterior,
     Template,
@@ -58,8 +56,6 @@ class DiagonalPrior:
     """What a cohort teaches, if all subjects' noise has one shape."""
 
     cohort: ProjectedCohort
-    population: Population
-    noise: NoiseAxes
     centre: NDArray  # (n_coordinates,)
     axes: NDArray  # G: Gᵀ Σ G = I
     patterns: NDArray  # G⁻¹
@@ -67,19 +63,11 @@ class DiagonalPrior:
 
     @classmethod
     def fit(cls, cohort: ProjectedCohort) -> Self:
-        """Learn the prior as `CohortPrior.fit` does."""
-        noise, root = (
-            NoiseAxes.of(cohort.noise, cohort.basis.prior),
-            np.linalg.cholesky(cohort.noise),
-        )
-        whitener = solve_triangular(root, np.eye(len(root)), lower=True, check_finite=False).T
-        levels = _levels([cohort.summaries[i] for i in informed(cohort.members)], whitener)
-        own = noise._replace(variances=levels * noise.variances)
-        population = cohort.population(levels * np.diagonal(cohort.noise), own)
-        centres = cohort.centres(population.belief)
-        centre = centres.mean(axis=0)
+        """Complete the prior as `CohortPrior.fit` does, with a quicker root of the noise."""
+        root, centres = np.linalg.cholesky(cohort.noise), cohort.centres()
+        whitener, centre = dtrtri(root.T)[0], centres.mean(axis=0)
         between, turn = _spread((centres - centre) @ whitener, cohort.basis.shape)
-        return cls(cohort, population, noise, centre, whitener @ turn, (root @ turn).T, between)
+        return cls(cohort, centre, whitener @ turn, (root @ turn).T, between)
 
     def summarise(self, projected: Sample) -> Summary:
         """The summary of a newcomer's calibration."""
@@ -87,18 +75,15 @@ class DiagonalPrior:
 
     def rules(self, summaries: Sequence[Summary], templates: Template) -> Iterator[LinearRules]:
         """The rules of several calibrations, which have one template each."""
-        contrasts, levels = (
-            [each.cells.contrasts() for each in summaries],
-            _levels(summaries, self.axes),
-        )
-        noise = self.noise._replace(variances=levels * self.noise.variances)
-        likelihood = SubjectLikelihood(Contrasts.stack(contrasts), noise, self.cohort.basis.prior)
-        together = likelihood.posterior(templates, self.population.variation)
+        cohort, contrasts = self.cohort, [each.cells.contrasts() for each in summaries]
+        noise = cohort.noise_axes.scaled(ratios := noise_ratios(summaries, cohort.noise_axes))
+        likelihood = SubjectLikelihood(Contrasts.stack(contrasts), noise, cohort.basis.prior)
+        together = likelihood.posterior(templates, cohort.variation)
         posteriors = map(SubjectPosterior._make, zip(*together, strict=True))
         sizes = (each.n_trials(self.cohort.frequencies) for each in contrasts)
         effects = times(together.effects, self.axes)
         departures = effects - times(templates.mean, self.axes)
-        return map(self._rules, summaries, posteriors, effects, departures, levels, sizes)
+        return map(self._rules, summaries, posteriors, effects, departures, ratios.mean(axis=1), sizes)
 
     def _rules(
         self,
@@ -134,16 +119,6 @@ class DiagonalPrior:
     def _powers(self) -> NDArray:
         """The mean square, among the basis's coordinates, of a unit along each axis."""
         return np.mean(self.patterns**2, axis=1)
-
-
-def _levels(summaries: Sequence[Summary], whitener: NDArray) -> NDArray:
-    """Each subject's noise in units of the cohort's, (n_subjects, 1)."""
-    levels = np.ones((len(summaries), 1))
-    for level, (_, residuals, freedom, *_) in zip(levels, summaries, strict=True):
-        if count := freedom * len(whitener):
-            whitened = residuals @ whitener
-            level[0] = Shrinkage().level(np.vdot(whitened, whitened) / count, count)
-    return levels
 
 
 def _spread(departures: NDArray, shape: tuple[int, int]) -> tuple[NDArray, NDArray]:

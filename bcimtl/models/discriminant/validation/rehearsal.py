@@ -97,7 +97,7 @@ def _as_newcomers(
     if not runs:
         return []
     subjects, summaries, tests = zip(*runs, strict=True)
-    templates = prior.population.belief.template(np.array([members[i].design for i in subjects]))
+    templates = prior.cohort.belief.template(np.array([members[i].design for i in subjects]))
     return _scored(prior, summaries, templates, tests, subjects)
 
 
@@ -149,7 +149,7 @@ def _as_members(
         return []
     cohort = ProjectedCohort.of(members, structure, rng)
     prior = DiagonalPrior.fit(cohort)
-    belief, _, messages = prior.population
+    belief, messages = cohort.belief, cohort.messages
     own = [(belief - messages[i].belief()).template(members[i].design) for i in tests]
     templates = Template(*map(np.array, zip(*own, strict=True)))
     projected = [each._replace(X=cohort.basis.project(each.X)) for each in tests.values()]

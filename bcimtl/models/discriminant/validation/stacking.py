@@ -24,7 +24,7 @@ def score_cohort(
     Trials that cannot be spared, and subjects without two classes in a session, score zero.
     """
     for held in (folds := subject_folds(members)):
-        prior, *_ = CohortPrior.fit(ProjectedCohort.of(without(held, members), structure, rng))
+        prior, _ = CohortPrior.fit(ProjectedCohort.of(without(held, members), structure, rng))
         for index in held:
             sample, _, design = members[index]
             yield index, score_calibration(prior, sample, design, calibrate)
@@ -37,7 +37,7 @@ def score_cohort(
     for block, masked in _masked_blocks(member.sample):
         if (part := sketch(masked, structure.n_classes, rng)).error:
             alone = ProjectedCohort.of([Member(masked, part, member.design)], structure, rng)
-            prior, (own,), _ = CohortPrior.fit(alone)
+            prior, (own,) = CohortPrior.fit(alone)
             logits[block] = _logits(prior, own, member.design, masked.take(block), calibrate)
     yield index, logits
 
