@@ -74,7 +74,8 @@ class ProjectedCohort(NamedTuple):
         ratios = noise_ratios(own, axes)
         belief, variation, messages = learn_population(
             [each.cells.contrasts() for each in own],
-            np.diagonal(noise) * noise_ratios(own, NoiseAxes(np.diagonal(noise), np.eye(len(noise)))),
+            np.diagonal(noise)
+            * noise_ratios(own, NoiseAxes(np.diagonal(noise), np.eye(len(noise)))),
             axes.scaled(ratios),
             np.array([members[i].design for i in chosen]),
             basis.prior,

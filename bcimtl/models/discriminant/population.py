@@ -147,7 +147,9 @@ def learn_population(
             posteriors.append(likelihood.posterior(others.template(designs[group]), variation))
             _, gains, _, shift_weights, _ = posteriors[-1]
             aligned = shift(values[group], mixed(shift_weights[:, ::-1], shifts))
-            pull[group] = np.where(gains < _SWAPPED, -1, 1)[:, None, None] * precision[group] * aligned
+            pull[group] = (
+                np.where(gains < _SWAPPED, -1, 1)[:, None, None] * precision[group] * aligned
+            )
             belief = others + message(group)
         variation = _updated(start, posteriors)
     messages = [

@@ -6,12 +6,13 @@ in the output folder until that model is run again, and the tables show all that
 """
 
 import argparse
+import time
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 from sets import DECODER, OVERLAY, SMALL_CAPS, study_of
-from speed import timings
+from speed import RACES, race, timings
 from tables import comparison, leads, markdown, read_scores, save_scores
 
 _HEADLINE_SIZE = "5"
@@ -59,6 +60,11 @@ def parse_options() -> argparse.Namespace:
     add("--overlay", action="store_true", help="also run Decoder(model=OverlayClassifier())")
     add("--jobs", type=int, help="the number of processes; by default, one a core")
     add("--speed", action="store_true", help="time the Decoder instead")
+    add(
+        "--race", nargs="*", choices=RACES, help="time fit against pooling instead; by default, all"
+    )
+    add("--repeats", type=int, default=3, help="of each fit in a race")
+    add("--cpu", action="store_true", help="race on one thread by CPU time, for a busy machine")
     options = parser.parse_args()
     if unknown := set(options.sets) - SMALL_CAPS.keys():
         parser.error(f"There is no set {', '.join(sorted(unknown))}.")
@@ -67,7 +73,11 @@ def parse_options() -> argparse.Namespace:
 
 if __name__ == "__main__":
     options = parse_options()
-    if options.speed:
+    if options.race is not None:
+        clock = time.process_time if options.cpu else time.perf_counter
+        rows = {name: race(name, options.repeats, clock) for name in options.race or RACES}
+        print(markdown(pd.DataFrame(rows).T.map("{:.2f}".format), "Cohort"))
+    elif options.speed:
         times = pd.DataFrame({name: timings(study_of(name)) for name in options.sets}).T
         print(markdown(times.map("{:.1f}".format).replace(r"\.0$", "", regex=True), "Cohort"))
     else:

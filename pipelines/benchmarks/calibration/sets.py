@@ -20,11 +20,13 @@ SMALL_CAPS = {
 DECODER, OVERLAY = "decoder", "decoder-overlay"
 
 
-def study_of(name: str, n_channels: int | None = None, overlay: bool = False) -> Study:
-    """A study file, on a small cap if asked, and with the overlay network inside a Decoder."""
+def study_of(
+    name: str, n_channels: int | None = None, overlay: bool = False, whole_cap: bool = False
+) -> Study:
+    """A study file, on a small or the whole cap if asked, and perhaps with an overlay Decoder."""
     study = read_study(Path(__file__).with_name(f"{name}.toml"))
-    if n_channels:
-        cap = f"[epochs]\nchannels = {list(SMALL_CAPS[name][:n_channels])}\n"
+    if n_channels or whole_cap:
+        cap = "[epochs]\n" + f"channels = {list(SMALL_CAPS[name][:n_channels])}\n" * (not whole_cap)
         text = re.sub(r"channels = \[[^]]*\]", "", study.text).replace("[epochs]\n", cap)
         with TemporaryDirectory() as folder:
             Path(folder, "study.toml").write_text(text, encoding="utf-8")

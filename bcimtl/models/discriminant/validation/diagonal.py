@@ -83,7 +83,9 @@ class DiagonalPrior:
         sizes = (each.n_trials(self.cohort.frequencies) for each in contrasts)
         effects = times(together.effects, self.axes)
         departures = effects - times(templates.mean, self.axes)
-        return map(self._rules, summaries, posteriors, effects, departures, ratios.mean(axis=1), sizes)
+        return map(
+            self._rules, summaries, posteriors, effects, departures, ratios.mean(axis=1), sizes
+        )
 
     def _rules(
         self,
