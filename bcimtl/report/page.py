@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn import config_context
 
 from bcimtl.evaluation.result import StudyResult
-from bcimtl.report import cohort, tables, wording
+from bcimtl.report import effects, people, tables, wording
 from bcimtl.report.answer import answer
 from bcimtl.report.methods import methods
 
@@ -32,7 +32,8 @@ def render_report(
         methods=methods(study),
         largest=wording.size_phrase(study, study.protocol.sizes[-1]),
         tables=tables,
-        cohort=cohort,
+        effects=effects,
+        people=people,
         figures=encoded,
         settings=_settings,
     )

@@ -40,7 +40,10 @@ def print_summary(study: StudyResult, console: Console | None = None) -> None:
         console.print(Text(f"Note: {note}"), soft_wrap=unbroken)
     if is_long:
         console.print(f"The report has {len(study.notes) - _MOST_NOTES} more notes.")
-    for caution in study.cautions:
+    for note in study.cohort_notes if study.effects is not None else ():
+        console.print(Text(f"Note on the effects: {note}"), soft_wrap=unbroken)
+    doubts = () if study.effect_cautions is None else study.effect_cautions["text"]
+    for caution in [*study.cautions, *doubts]:
         console.print(Text(f"Caution: {caution}", style="yellow"), soft_wrap=unbroken)
     console.print(Text(" ".join(answer(study)), style="bold"), soft_wrap=unbroken)
 

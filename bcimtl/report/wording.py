@@ -12,6 +12,7 @@ from bcimtl.evaluation.scoring.statistics import FEWEST_SUBJECTS
 from bcimtl.evaluation.splitting.protocol import Size
 
 SIGNIFICANCE = 1 - CONFIDENCE
+NO_BREAK = "\N{NO-BREAK SPACE}"
 _MOST_DIGITS = 6
 
 
@@ -53,15 +54,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def joined(parts: Sequence[object]) -> str:
+def joined(parts: Sequence[object], word: str = "and") -> str:
     """Word a list, such as `a, b and c`."""
     *others, last = map(str, parts)
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
-def named(models: Sequence[str]) -> str:
+def named(models: Sequence[str], word: str = "and") -> str:
     """Word a list of models, such as `“stl” and “mtl”`."""
-    return joined([f"“{name}”" for name in models])
+    return joined([f"“{name}”" for name in models], word)
 
 
 def p_value(p: float) -> str:
@@ -82,6 +83,16 @@ def significant(value: float, digits: int, sign: str = "") -> str:
         return "unknown"
     decimals = max(0, digits - 1 - int(np.floor(np.log10(abs(value) or 1))))
     return f"{value:{sign},.{decimals}f}"
+
+
+def signed(*values: float) -> list[str]:
+    """Each value with its sign, to two significant digits."""
+    return [significant(value, 2, "+").replace("-", "−") for value in values]
+
+
+def minus(difference: str) -> str:
+    """The name of a difference, such as `left - right`, with a minus sign."""
+    return difference.replace(" - ", " − ")
 
 
 def shown_apart(metric: Metric, first: float, second: float) -> Metric:

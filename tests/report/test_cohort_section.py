@@ -11,8 +11,8 @@ import pytest
 
 from bcimtl import Cohort, Decoder, FeatureTable, InputError, read_study, report, run_study
 from bcimtl.evaluation.description import maps
-from bcimtl.features import Waveforms
-from bcimtl.report import cohort as section
+from bcimtl.features import BandPower, Waveforms
+from bcimtl.report import effects, people
 from bcimtl.report.page import render_report
 
 CHANNELS = ["Fp1", "Fz", "C3", "Cz", "C4", "Pz"]
@@ -63,12 +63,14 @@ def test_planted_effects_are_found_with_their_place_sign_and_size(model):
     assert peaks["value"].tolist() == pytest.approx([4, 6], abs=0.6)
     assert peaks["time"].tolist() == pytest.approx([0.3, 0.3], abs=0.03)
     assert peaks.loc["status", ["class", "meaning"]].tolist() == ["hit - miss", f"{SICK} - control"]
-    status, age = section.effect_sentences(study, are_common=False)
+    status, age = effects.effect_sentences(study, are_common=False)
     assert f"In “{SICK}”, “hit − miss” is more positive than in “control”" in status
     assert "does not clearly depend on “age”" in age
-    assert "higher in “hit” than in “miss”" in section.effect_sentences(study, are_common=True)[0]
+    assert "higher in “hit” than in “miss”" in effects.effect_sentences(study, are_common=True)[0]
     assert any("'dose' is constant" in note for note in study.cohort_notes)
     assert study.effect_cautions is None
+    assert study.responses["latency"].tolist() == pytest.approx([0.3] * 16, abs=0.025)
+    assert re.search(f"strength differs by [+]\\S+\\sµV for “{SICK} − control”", text_of(study))
 
 
 def test_the_outputs_hold_the_tables_and_keep_labels_as_text(tmp_path):
@@ -156,6 +158,17 @@ def test_a_study_file_brings_its_participants_confounds_and_eog(tmp_path):
     assert re.search("also clear in the EOG channels .VEOG", text)
 
 
+def test_a_graded_study_maps_its_high_targets_against_its_low_ones():
+    rng, times = np.random.default_rng(0), np.arange(64) / 64
+    y, X = rng.uniform(size=8 * 24), rng.normal(size=(8 * 24, 6, 64))
+    X[:, 4] += 3 * (1 - y[:, None]) * np.sin(2 * np.pi * 10 * times)
+    ids = np.repeat(IDS[:8], 24)
+    cohort = Cohort.from_arrays(X, y, ids, sfreq=64, ch_names=CHANNELS, task="regression")
+    (text,) = effects.effect_sentences(quick(cohort, BandPower(), ["random-coefficients"]), True)
+    assert "Power is lower in “high target” than in “low target”" in text
+    assert re.search(r"The peak is at C4, 10\sHz", text)
+
+
 def table_of(signs):
     rng, subjects = np.random.default_rng(0), np.repeat(IDS[: len(signs)], 40)
     X = rng.normal(size=(len(subjects), 3))
@@ -168,7 +181,7 @@ def test_the_mixtures_groups_are_the_planted_ones():
     study = quick(table_of([1] * 7 + [-1] * 5), models=["subspace-mixture"])
     assert study.mixture_groups["group"].tolist() == ["1"] * 7 + ["2"] * 5
     assert "finds 2 groups, of 7 and 5 people" in text_of(study)
-    assert section.mixture_table(study).rows[1][-1] == "subjects 08, 09, 10, 11, 12"
+    assert people.mixture_table(study).rows[1][-1] == "subjects 08, 09, 10, 11, 12"
 
 
 def test_the_common_share_tells_like_people_from_unlike_ones():
@@ -176,7 +189,7 @@ def test_the_common_share_tells_like_people_from_unlike_ones():
     alike, unlike = (quick(table_of(signs), models=models) for signs in ([1] * 6, [1, -1] * 3))
     shares = [s.common_share.set_index("of").loc["predictions", "median"] for s in (alike, unlike)]
     assert shares[0] > 0.9 > 0.1 > shares[1]
-    assert f"{shares[0]:.0%} of the variance" in section.people_sentences(alike)[0]
+    assert f"{shares[0]:.0%} of the variance" in people.people_sentences(alike)[0]
     assert (
         quick(table_of([1] * 6), models=["random-coefficients"], describe=False).similarity is None
     )

@@ -16,7 +16,14 @@ from bcimtl.evaluation.assessment import FittedStudy
 from bcimtl.evaluation.description import maps
 from bcimtl.evaluation.description.outlook import outlook
 from bcimtl.evaluation.description.sharing import OUTLIERS, sharing_readers
-from bcimtl.evaluation.description.whole_fit import NOTES, Tables, cached, notes, read_whole_fits
+from bcimtl.evaluation.description.whole_fit import (
+    NOTES,
+    Tables,
+    cached,
+    merged,
+    notes,
+    read_whole_fits,
+)
 from bcimtl.evaluation.digests import digest
 from bcimtl.evaluation.execution.inputs import NamedModel, feature_set
 from bcimtl.evaluation.execution.workers import Finished, FoldBatch
@@ -44,8 +51,8 @@ def describe(
         parts.append(notes(reason))
     else:
         parts += [{} if decoder else _read_maps(study, progress), *outlook(result)]
-    sentences = [text for part in parts if NOTES in part for text in part[NOTES]["text"]]
-    tables: dict[str, Any] = {n: t for part in parts for n, t in part.items() if n != NOTES}
+    tables: dict[str, Any] = merged(parts)
+    sentences = tables.pop(NOTES)["text"].tolist()
 
     similarity, patterns = _from_features(study)
     waves = tables.pop("waves", pd.DataFrame())
@@ -78,7 +85,7 @@ def _decoder(study: FittedStudy, main: str) -> NamedModel | None:
 
 def _read_maps(study: FittedStudy, progress: Progress) -> Tables:
     cohort, classes, reduced = study.data.source, study.classes, study.maker.reduced
-    if not (isinstance(cohort, Cohort) and classes and study.probe):
+    if not (isinstance(cohort, Cohort) and study.probe):
         return {}
 
     def tables() -> Tables:
@@ -86,7 +93,8 @@ def _read_maps(study: FittedStudy, progress: Progress) -> Tables:
         progress("Describing the cohort", 0, 1)
         try:
             measure = maps.measure_like(study.probe[0].feature, cohort, axes)
-            return maps.map_tables(maps.read_maps(cohort, classes, measure, axes))
+            found = maps.read_maps(cohort, classes, measure, axes)
+            return maps.map_tables(found, has_peak=found.unit != "dB")
         except InputError as error:
             return notes(f"The maps of the effects are left out. {error}")
         finally:

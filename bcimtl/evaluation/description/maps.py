@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,16 @@ from bcimtl.effects.gathering import gather_maps, widened_cap
 from bcimtl.effects.measures import Measure, plan_measure
 from bcimtl.effects.terms import Trait, read_traits
 from bcimtl.errors import InputError
-from bcimtl.evaluation.description.whole_fit import Tables, notes
+from bcimtl.evaluation.description.whole_fit import Tables, merged, notes
 from bcimtl.evaluation.scoring.metrics import are_uneven
 from bcimtl.evaluation.scoring.statistics import FEWEST_SUBJECTS
 from bcimtl.features.alignment.matching import Cap
+from bcimtl.individuals.responses import response_effects, subject_responses
 from bcimtl.models.traits import given_traits
 from bcimtl.paradigms.locked import LockedParadigm
+
+HALVES = ("high target", "low target")
+"""The classes that stand for numbers: above each subject's mean, and the rest."""
 
 _CONTROLS = {"control", "controls", "ctrl", "hc", "healthy", "placebo", "sham"}
 _RHYTHMS = (4.0, 30.0)  # Hz, where the study's own filters set no limit
@@ -34,16 +39,31 @@ def decoder_tables(decoder: Any, with_maps: bool) -> Tables:
         tables["patterns"] = decoder.patterns()
         if isinstance(decoder.check_settings(), LockedParadigm):
             tables["waves"] = decoder.time_courses()
-    return tables | (map_tables(decoder.subject_maps_) if with_maps else {})
+    if with_maps:
+        tables |= map_tables(decoder.subject_maps_, has_peak=decoder.paradigm == "erp")
+    return tables
 
 
-def map_tables(maps: SubjectMaps) -> Tables:
-    """The effects and their findings. Two classes, or two groups, are given as their difference."""
-    maps, contrast = replace(maps, traits=as_differences(maps.traits)), _contrast(maps)
-    try:
-        effects = estimate_effects(maps, contrast=contrast, skip_unusable=True)
-    except InputError as error:
-        return notes(str(error))
+def map_tables(maps: SubjectMaps, has_peak: bool) -> Tables:
+    """The effects, and each subject's response; an ERP `has_peak`. Either can fail alone."""
+    maps = replace(maps, traits=as_differences(maps.traits))
+    parts = []
+    for estimate in _effects, partial(_responses, has_peak=has_peak):
+        try:
+            parts.append(estimate(maps))
+        except InputError as error:
+            parts.append(notes(str(error)))
+    return merged(parts)
+
+
+def _responses(maps: SubjectMaps, has_peak: bool) -> Tables:
+    responses, terms = subject_responses(maps, has_peak), response_effects(maps, skip_unusable=True)
+    tables = {"responses": responses.assign(unit=maps.unit)} | notes(*terms.attrs["notes"])
+    return tables | ({"response_effects": terms} if len(terms) else {})
+
+
+def _effects(maps: SubjectMaps) -> Tables:
+    effects = estimate_effects(maps, contrast=_contrast(maps), skip_unusable=True)
     findings = effects.findings()
     tests = {each.term: [each.p_value, int(each.n_subjects.max())] for each in effects.maps}
     rows = [[term, *values] for term, values in tests.items()]
@@ -91,18 +111,20 @@ def measure_like(feature: f.EpochFeatures, cohort: Cohort, axes: Sequence[Signal
 
 
 def read_maps(
-    cohort: Cohort, classes: Sequence[str], measure: Measure, axes: Sequence[Signals]
+    cohort: Cohort, classes: Sequence[str] | None, measure: Measure, axes: Sequence[Signals]
 ) -> SubjectMaps:
     """The maps of a study that has no Decoder, for which the recordings are read once more."""
 
     def labelled() -> Iterator[tuple[list[Signals], NDArray]]:
         for trials in map(cohort.load, cohort.subjects):
-            yield [trials], pd.Index(classes).get_indexer(trials.table["label"])
+            labels = trials.table["label"]
+            codes = pd.Index(classes).get_indexer(labels) if classes else labels <= labels.mean()
+            yield [trials], np.asarray(codes, dtype=np.intp)
 
     cap = widened_cap(Cap.of(axes[0].ch_names, axes[0].positions), axes)
     traits = study_traits(cohort.groups, cohort.covariates, cohort.subjects)
     ids = np.array(cohort.subjects)
-    return gather_maps(labelled(), ids, np.array(classes), cap, measure, traits)
+    return gather_maps(labelled(), ids, np.array(classes or HALVES), cap, measure, traits)
 
 
 def terms_in_eog(
@@ -135,6 +157,8 @@ def _contrast(maps: SubjectMaps) -> tuple[str, str] | None:
     """The first of two classes less the second, or a rare one, such as targets, less the other."""
     if len(maps.classes) != 2:
         return None
+    if tuple(maps.classes) == HALVES:
+        return HALVES
     counts = maps.counts.max(axis=2).sum(axis=0)
     first, second = maps.classes.tolist()
     is_second_rare = counts[1] < counts[0] and are_uneven(pd.Series(counts[0] / counts.sum()), 2)

@@ -45,6 +45,13 @@ def notes(*sentences: str) -> Tables:
     return {NOTES: pd.DataFrame({"text": sentences}, dtype=str)}
 
 
+def merged(parts: Sequence[Tables]) -> Tables:
+    """All the tables, with each of their notes once."""
+    sentences = [text for part in parts if NOTES in part for text in part[NOTES]["text"]]
+    tables = {name: table for part in parts for name, table in part.items()}
+    return tables | notes(*dict.fromkeys(sentences))
+
+
 def cached(cache: Cache, key: str, make: Callable[[], Tables]) -> Tables:
     """Tables from the cache, or else newly made and kept there."""
     if (entry := cache.get(key)) is None:

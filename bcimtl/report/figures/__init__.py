@@ -10,6 +10,7 @@ from bcimtl.evaluation.result import StudyResult
 from bcimtl.report.figures.cohort import plot_patterns, plot_response, plot_similarity
 from bcimtl.report.figures.curves import plot_learning_curves, plot_speller, plot_trial_lengths
 from bcimtl.report.figures.effects import plot_effects, plot_trait_effects
+from bcimtl.report.figures.people import plot_responses
 from bcimtl.report.figures.replay import plot_replay
 from bcimtl.report.figures.subjects import plot_pairs, plot_subjects
 from bcimtl.report.figures.trials import plot_confusions, plot_predictions, plot_reliability
@@ -27,6 +28,7 @@ PLOTS = {
     "predictions": plot_predictions,
     "effects": plot_effects,
     "trait_effects": plot_trait_effects,
+    "responses": plot_responses,
     "similarity": plot_similarity,
     "patterns": plot_patterns,
     "response": plot_response,
@@ -47,6 +49,7 @@ def draw_all(study: StudyResult) -> dict[str, bytes]:
         "reliability": not classifies or study.results["log_loss"].isna().all(),
         "predictions": classifies,
         "similarity": study.similarity is None,
+        "responses": study.responses is None,
         "effects": study.effects is None,
         "trait_effects": study.effect_tests is None or len(study.effect_tests) < 2,
         # The effects say more, unless the pattern is that of the response to any flicker or code.

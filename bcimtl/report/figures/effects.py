@@ -15,20 +15,19 @@ from bcimtl.data.positions import montage_at
 from bcimtl.effects.terms import COMMON
 from bcimtl.errors import InputError, suggest
 from bcimtl.evaluation.result import StudyResult
-from bcimtl.report.cohort import leading_findings, map_title, stretch
+from bcimtl.report.effects import leading_findings, map_title, stretch
 from bcimtl.report.figures.scalp import COLOUR_MAP, draw_bars, draw_head, fits_a_head
 from bcimtl.report.figures.style import COLOURS, GREY, WIDTH, ShownFigure, shortened, styled
 
-MOST_TERMS = 6
-"""How many covariates and groups the report draws."""
-
+_MOST_TERMS = 6  # covariates and groups in the report
+_FEWEST_TERMS = 2  # and how many it draws even if they are not clear
 _ROW_HEIGHT = 2.45  # inches
 _MAP = ["class", "meaning"]
 
 
 @styled
 def plot_effects(study: StudyResult, terms: str | Sequence[str] = COMMON) -> Figure:
-    """A row for each of a term's two widest findings, or else for where it is nearest to clear.
+    """A row for each of a term's largest findings, or else for where it is nearest to clear.
 
     On the left is the scalp over the finding, and on the right the peak's channel over time and
     frequency. What is clear is marked.
@@ -63,8 +62,10 @@ def plot_effects(study: StudyResult, terms: str | Sequence[str] = COMMON) -> Fig
 def plot_trait_effects(study: StudyResult) -> Figure:
     """`plot_effects` for the covariates and groups; of many, those with the lowest p values."""
     assert study.effect_tests is not None
+    assert study.findings is not None
     tests = study.effect_tests[study.effect_tests["term"] != COMMON]
-    return plot_effects(study, tests.nsmallest(MOST_TERMS, "p_value").sort_index()["term"].tolist())
+    count = np.clip(tests["term"].isin(study.findings["term"]).sum(), _FEWEST_TERMS, _MOST_TERMS)
+    return plot_effects(study, tests.nsmallest(count, "p_value").sort_index()["term"].tolist())
 
 
 def _draw_peak(strip: SubFigure, rows: pd.DataFrame, peak: Any, directions: pd.DataFrame) -> None:
