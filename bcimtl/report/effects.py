@@ -64,7 +64,8 @@ def leading_findings(study: StudyResult, term: str) -> pd.DataFrame:
 
 def _largest(findings: pd.DataFrame, count: int) -> pd.DataFrame:
     """By the product of extent and peak."""
-    return findings.loc[(findings["n_cells"] * findings["value"].abs()).nlargest(count).index]
+    sizes = (findings["n_cells"] * findings["value"]).astype(float).abs()
+    return findings.loc[sizes.nlargest(count).index]
 
 
 def _term(study: StudyResult, test: Any) -> Iterator[str]:
@@ -84,7 +85,8 @@ def _term(study: StudyResult, test: Any) -> Iterator[str]:
     unit = rows["unit"].iloc[0] + " per unit" * meaning.startswith("per unit")
     if not is_clear:
         margin = significant(((rows["high"] - rows["low"]) / 2).median(), 2)
-        yield f"A small effect could be missed: a typical 90% interval is ±{margin}{NO_BREAK}{unit}."
+        width = f"±{margin}{NO_BREAK}{unit}"
+        yield f"A small effect could be missed: a typical 90% interval is {width}."
         if test.term == COMMON:
             yield "Each person's classes may also differ in a way of their own."
     shown = leading_findings(study, test.term)
@@ -95,7 +97,7 @@ def _term(study: StudyResult, test: Any) -> Iterator[str]:
             f"{value}{NO_BREAK}{unit} (90% interval {low} to {high})."
         )
     if n_more := len(findings) - len(shown):
-        yield f"There {'is' if n_more == 1 else 'are'} {counted(n_more, 'smaller finding')}."
+        yield f"The table of findings adds {counted(n_more, 'smaller finding')}."
 
 
 def _claim(study: StudyResult, row: Any, label: Any, unit: str) -> str:

@@ -98,6 +98,15 @@ def test_the_figure_draws_the_table_and_shades_what_is_clear():
         report.plot_effects(study, "statu")
 
 
+def test_noise_is_drawn_but_nothing_is_claimed():
+    X, y = np.random.default_rng(0).normal(size=(6 * 16, 6, 64)), np.tile(LABELS, 6)
+    cohort = Cohort.from_arrays(X, y, np.repeat(IDS[:6], 16), sfreq=64, ch_names=CHANNELS)
+    study = quick(cohort, BandPower(), ["discriminant"])
+    assert study.findings.empty
+    assert "share no clear difference" in text_of(study)
+    assert "nothing is clear" in report.plot_effects(study).subfigs[0].get_suptitle()
+
+
 def test_a_small_cohort_keeps_its_scores_and_is_told_why_it_has_no_maps():
     study = quick(cohort_of(5), Waveforms(), ["discriminant"])
     assert study.effects is None

@@ -41,9 +41,7 @@ def plot_effects(study: StudyResult, terms: str | Sequence[str] = COMMON) -> Fig
             raise InputError(f"There is no term {term!r}. {suggest(term, known)}")
         rows = effects[effects["term"] == term]
         if (peaks := leading_findings(study, term)).empty:
-            peaks = rows.loc[
-                [(rows["value"] / (rows["high"] - rows["low"])).abs().fillna(0).idxmax()]
-            ]
+            peaks = _nearest_to_clear(rows)
         shown += [
             (rows[(rows[_MAP] == peak[_MAP]).all(axis=1)], peak) for _, peak in peaks.iterrows()
         ]
@@ -68,16 +66,24 @@ def plot_trait_effects(study: StudyResult) -> Figure:
     return plot_effects(study, tests.nsmallest(count, "p_value").sort_index()["term"].tolist())
 
 
+def _nearest_to_clear(rows: pd.DataFrame) -> pd.DataFrame:
+    """A stand-in for a finding: a waveform's largest t, or a frequency's over all its times."""
+    t = (rows["value"] / (rows["high"] - rows["low"])).fillna(0)
+    is_power = rows["frequency"].notna().all()
+    if is_power:
+        t = t.groupby([rows[name] for name in (*_MAP, "channel", "frequency")]).transform("mean")
+    peak = rows.loc[[t.abs().idxmax()]]
+    times = rows["time"] if is_power else peak["time"]
+    frequency = peak["frequency"]
+    return peak.assign(fmin=frequency, fmax=frequency, tmin=times.min(), tmax=times.max())
+
+
 def _draw_peak(strip: SubFigure, rows: pd.DataFrame, peak: Any, directions: pd.DataFrame) -> None:
-    axes = [name for name in ("frequency", "time") if not np.isnan(peak[name])]
-    # One cell is noisy, so the scalp is the mean over the stretch that is clear at the peak.
-    inside = (rows[axes] == peak[axes]).all(axis=1)
-    if "n_cells" in peak:
-        inside = ~(rows["frequency"].lt(peak["fmin"]) | rows["frequency"].gt(peak["fmax"]))
-        inside &= ~(rows["time"].lt(peak["tmin"]) | rows["time"].gt(peak["tmax"]))
-        marked = inside & rows["clear"] & (rows["channel"] == peak["channel"])
-        cells = [rows["frequency"], rows["time"]]
-        inside = marked.groupby(cells, dropna=False).transform("any")
+    # One cell is noisy, so the scalp is a mean over the cells where the peak's channel is clear.
+    inside = ~(rows["frequency"].lt(peak["fmin"]) | rows["frequency"].gt(peak["fmax"]))
+    inside &= ~(rows["time"].lt(peak["tmin"]) | rows["time"].gt(peak["tmax"]))
+    if (marked := inside & rows["clear"] & (rows["channel"] == peak["channel"])).any():
+        inside = marked.groupby([rows["frequency"], rows["time"]], dropna=False).transform("any")
     scalp = rows[inside].groupby("channel", sort=False).agg({"value": "mean", "clear": "any"})
     ends = (rows.loc[inside, name].agg(["min", "max"]).tolist() for name in ("frequency", "time"))
     course = rows[rows["channel"] == peak["channel"]]
