@@ -113,14 +113,14 @@ def eye_cautions(effects: pd.DataFrame) -> list[Caution]:
     """The terms of a table of effects whose clear findings look like those of the eyes.
 
     Such a finding is in an EOG channel, or is slow and, at its time, about as large at a channel
-    beside the eyes as anywhere else. A row without a frequency is a potential, and so is slow.
+    beside the eyes as at any other that is clear. A row without a frequency counts as slow.
     """
     found = []
     for term, rows in effects.groupby("term", sort=False, observed=True):
         kinds = rows["channel"].map({n: artefact_kind(n) for n in rows["channel"].unique()})
         size = rows["value"].abs()
         moments = [rows[column] for column in ("class", "frequency", "time")]
-        elsewhere = size.where(~kinds.isin(["frontal", "EOG"]), 0)
+        elsewhere = size.where(rows["clear"] & ~kinds.isin(["frontal", "EOG"]), 0)
         largest = elsewhere.groupby(moments, dropna=False, observed=True).transform("max")
         is_frontal = (kinds == "frontal") & ~(rows["frequency"] > _SLOW)
         is_frontal &= size >= _NEARLY_LARGEST * largest

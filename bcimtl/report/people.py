@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from bcimtl.data.names import natural
 from bcimtl.evaluation.description.sharing import OUTLIERS
 from bcimtl.evaluation.result import StudyResult
 from bcimtl.evaluation.scoring.metrics import METRICS, Metric
@@ -20,7 +21,7 @@ from bcimtl.report.wording import (
 )
 
 _MOST_LABELS = 4
-_MOST_LISTED = 12  # subjects
+_MOST_LISTED = 20  # subjects
 _USABLE = 0.7  # the accuracy that is usually asked of a BCI with two classes
 _NEARLY_ALL = 0.99
 _MIXED = 1.05  # an R-hat that is good enough for two digits
@@ -142,7 +143,9 @@ def _typical(values: pd.Series) -> str:
 
 def _subjects(ids: pd.Series) -> str:
     more = f" and {len(ids) - _MOST_LISTED} more" * (len(ids) > _MOST_LISTED)
-    return f"subject{'s' * (len(ids) > 1)} {', '.join(ids[:_MOST_LISTED])}{more}"
+    return (
+        f"subject{'s' * (len(ids) > 1)} {', '.join(sorted(ids, key=natural)[:_MOST_LISTED])}{more}"
+    )
 
 
 def _common_share(study: StudyResult) -> Iterator[str]:

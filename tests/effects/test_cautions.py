@@ -70,6 +70,8 @@ def test_only_findings_like_those_of_the_eyes_are_doubted(channel, frequency, va
     table = table.assign(term="age", frequency=frequency, time=0.3, **{"class": "a"})
     assert causes(eye_cautions(table)) == [("age", "eyes")] * is_suspect
     assert not eye_cautions(table.assign(clear=[True, False]))
+    noisy = table[:1].assign(channel="Cz", value=50, clear=False)
+    assert eye_cautions(pd.concat([table, noisy], ignore_index=True)) == eye_cautions(table)
 
 
 def test_a_decoder_gives_the_cautions_of_its_cohort():

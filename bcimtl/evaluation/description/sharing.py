@@ -17,7 +17,7 @@ from bcimtl.models.mixture.estimators import SubspaceMixture
 OUTLIERS = "none"
 """The mixture's group for subjects who fit nowhere."""
 
-_MOST_DRAWS = 500  # a chain; two digits of a correlation need fewer than a score does
+_MOST_DRAWS = 2000  # a chain; two digits of a correlation need fewer than a score does
 
 
 def sharing_readers(contenders: Sequence[NamedModel]) -> Iterator[tuple[NamedModel, Reader]]:
