@@ -39,7 +39,7 @@ def cohort_cautions(maps: SubjectMaps, effects: pd.DataFrame) -> pd.DataFrame:
         else each.values
         for each in maps.traits
     }
-    worn = [np.array(maps.ch_names)[own].tolist() for own in maps.counts.any(axis=1)]
+    worn = [np.array(maps.ch_names)[own].tolist() for own in maps.counts.max(axis=1) > 0]
     found = confounds(None, pd.DataFrame(traits), setups(worn, maps.sfreqs.tolist()))
     return pd.DataFrame([*found, *eye_cautions(effects)], columns=Caution._fields)
 
@@ -146,7 +146,10 @@ def term_phrase(term: str) -> str:
 def _columns(table: pd.DataFrame | None, all_labels: bool) -> Iterator[pd.Series]:
     for _, column in () if table is None else table.infer_objects().items():
         is_number = _holds_numbers(column) and not all_labels
-        yield column.astype(float) if is_number else column.astype(object).map(str, "ignore")
+        if is_number:
+            yield column.astype(float).replace([np.inf, -np.inf], np.nan)
+        else:
+            yield column.astype(object).map(str, "ignore")
 
 
 def _holds_numbers(column: pd.Series) -> bool:

@@ -89,6 +89,6 @@ def test_the_page_loads_in_chromium_without_errors_or_requests(tmp_path, n_subje
         width = page.evaluate("document.documentElement.scrollWidth")
     assert not messages
     assert [url for url in requests if not url.startswith("data:")] == [address]
-    assert len(shrunk) == 7
+    assert len(shrunk) == (7 if n_subjects < 6 else 8)
     assert min(shrunk) > 0.95
     assert width <= 1000

@@ -42,6 +42,18 @@ def describe(
     """The result with its `CohortDescription`. What cannot be described becomes a note."""
     if not study.protocol.describe:
         return result
+    try:
+        return _described(result, study, fit, progress)
+    except (ValueError, MemoryError) as error:  # The scores may have taken hours.
+        return replace(result, cohort_notes=[f"The cohort could not be described. {error}"])
+
+
+def _described(
+    result: StudyResult,
+    study: FittedStudy,
+    fit: Callable[[Sequence[FoldBatch]], Finished],
+    progress: Progress,
+) -> StudyResult:
     reason, decoder = _reason_to_skip(study), _decoder(study, result.main_model)
     wanted = [] if reason else list(sharing_readers(study.contenders))
     if decoder:

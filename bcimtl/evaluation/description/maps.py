@@ -81,10 +81,10 @@ def as_differences(traits: Sequence[Trait]) -> list[Trait]:
     """Make two groups one term: the second less the first, or the other less the controls."""
     found = []
     for trait in traits:
-        if trait.levels and len(trait.levels) == 2:
+        if len(levels := trait.levels or []) == 2:
             trait = replace(trait, is_grouping=False)
-            if str(trait.levels[1]).lower() in _CONTROLS:
-                trait = replace(trait, values=1 - trait.values, levels=trait.levels[::-1])
+            if str(levels[1]).lower() in _CONTROLS:
+                trait = replace(trait, values=1 - trait.values, levels=levels[::-1])
         found.append(trait)
     return found
 

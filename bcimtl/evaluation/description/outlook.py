@@ -1,5 +1,7 @@
 """What a study's scores say about other people, and about the study to come."""
 
+from collections.abc import Callable
+
 import pandas as pd
 
 from bcimtl.errors import InputError
@@ -14,7 +16,7 @@ def outlook(result: StudyResult) -> list[Tables]:
     found, (model, reference), largest = [], result.pair, result.protocol.sizes[-1]
     at_largest = result.compared[result.protocol.size_name] == largest
     learned = set(result.compared["model"][at_largest])
-    wanted = {
+    wanted: dict[str, tuple[Callable[[StudyResult], pd.DataFrame], bool]] = {
         "share_reaching": (share_reaching, bool(result.class_counts) and model in learned),
         "subjects_needed": (subjects_needed, {model, reference} <= learned),
     }

@@ -135,11 +135,11 @@ def _draw_image(axes: Axes, rows: pd.DataFrame, scale: CenteredNorm) -> None:
     values, clear = (cells[name].unstack() for name in ("value", "clear"))
     x, y = _edges(values.columns.to_numpy()), _edges(values.index.to_numpy())
     axes.pcolormesh(x, y, values, cmap=COLOUR_MAP, norm=scale, rasterized=True)
-    padded, line = np.pad(clear.to_numpy(int), 1), {"color": "black", "linewidth": 1.2}
+    padded = np.pad(clear.to_numpy(int), 1)
     row, column = np.nonzero(np.diff(padded[:, 1:-1], axis=0))
-    axes.hlines(y[row], x[column], x[column + 1], clip_on=False, **line)
+    axes.hlines(y[row], x[column], x[column + 1], "black", linewidth=1.2, clip_on=False)
     row, column = np.nonzero(np.diff(padded[1:-1], axis=1))
-    axes.vlines(x[column], y[row], y[row + 1], clip_on=False, **line)
+    axes.vlines(x[column], y[row], y[row + 1], "black", linewidth=1.2, clip_on=False)
     axes.set(xlabel="Time (s)", ylabel="Frequency (Hz)")
 
 

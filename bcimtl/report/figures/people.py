@@ -18,7 +18,7 @@ def plot_responses(study: StudyResult) -> Figure:
     if study.responses is None:
         raise InputError(" ".join(["This study has no subjects' responses.", *study.cohort_notes]))
     table, groups = study.responses.dropna(subset="strength"), _groups(study)
-    table = table.assign(group=table["subject"].map(groups).fillna(""))
+    table = table.assign(group=[groups.get(subject, "") for subject in table["subject"]])
     table = table.sort_values(["group", "strength"], ignore_index=True)
     labels = {"strength": f"Strength ({table['unit'][0]})"}
     if timing := next((n for n in ("latency", "delay") if table[n].notna().any()), None):
@@ -49,4 +49,4 @@ def _groups(study: StudyResult) -> pd.Series:
     columns = [own for _, own in traits.select_dtypes(exclude=["number", "bool"]).items()]
     usable = [own for own in columns if 1 < own.nunique() < len(COLOURS)]
     usable = [own for own in usable if own.value_counts().min() > 1]
-    return usable[-1].map(str, "ignore") if usable else pd.Series(dtype=str)
+    return usable[-1].dropna().astype(str) if usable else pd.Series(dtype=str)

@@ -14,7 +14,7 @@ from bcimtl.report.figures.style import shortened
 COLOUR_MAP = "RdBu_r"
 _FEWEST_ON_A_HEAD = 6  # channels; fewer leave a map to the interpolation
 _FEWEST_FOR_CUBICS = 16  # channels; between fewer, a cubic overshoots and invents a focus
-_MARK = {"marker": "o", "markerfacecolor": "white", "markeredgecolor": "black", "markersize": 4.5}
+_MARK: Any = {"marker": "o", "markerfacecolor": "w", "markeredgecolor": "k", "markersize": 4.5}
 
 
 def fits_a_head(n_placed: int, n_channels: int) -> bool:
