@@ -57,7 +57,8 @@ def map_tables(maps: SubjectMaps, has_peak: bool) -> Tables:
 
 
 def _responses(maps: SubjectMaps, has_peak: bool) -> Tables:
-    responses, terms = subject_responses(maps, has_peak), response_effects(maps, skip_unusable=True)
+    responses = subject_responses(maps, has_peak)
+    terms = response_effects(maps, has_peak, skip_unusable=True)
     tables = {"responses": responses.assign(unit=maps.unit)} | notes(*terms.attrs["notes"])
     return tables | ({"response_effects": terms} if len(terms) else {})
 
