@@ -21,8 +21,8 @@ def plot_responses(study: StudyResult) -> Figure:
     table = table.assign(group=[groups.get(subject, "") for subject in table["subject"]])
     table = table.sort_values(["group", "strength"], ignore_index=True)
     labels = {"strength": f"Strength ({table['unit'][0]})"}
-    if timing := next((n for n in ("latency", "delay") if table[n].notna().any()), None):
-        labels[timing] = f"{timing.capitalize()} (s)"
+    if table["latency"].notna().any():
+        labels["latency"] = "Latency (s)"
     figure, panels = grid(len(labels), 1, 2.4 if len(labels) == 1 else 2.0, sharex=True)
     colours = dict(zip(table["group"].unique(), COLOURS, strict=False))
     for axes, (name, label) in zip(panels, labels.items(), strict=True):
