@@ -102,6 +102,20 @@ def test_the_targets_unit_does_not_matter(fitted):
     np.testing.assert_allclose(other.predict(X, subjects), expected, atol=1)
 
 
+@pytest.mark.parametrize("n_sessions", [1, 8])
+def test_the_source_and_band_are_found_among_many(n_sessions):
+    """With eight sessions, each has one number."""
+    rng, subjects = np.random.default_rng(0), np.arange(4).repeat(N)
+    sessions = np.arange(160) % N * n_sessions // N
+    y = rng.normal(size=160) if n_sessions == 1 else rng.normal(size=32).repeat(5)
+    X = rng.normal(size=(160, 16, SFREQ))
+    X[:, 14] += np.exp(0.4 * y)[:, None] * np.sin(2 * np.pi * 9 * np.arange(SFREQ) / SFREQ)
+    model = GradedDecoder(sfreq=SFREQ).fit(X, y, subjects, sessions=sessions)
+    features = model._extractor.features
+    assert abs(features.sources[14, 0]) > 0.9
+    assert features.edges.searchsorted(9) - 1 == features.scales.argmax() // (12 * 13 // 2)
+
+
 def test_a_graded_evoked_response():
     rng, wave = np.random.default_rng(0), np.hanning(SFREQ)
     y, subjects = rng.normal(size=160), np.arange(4).repeat(N)

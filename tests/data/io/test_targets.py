@@ -128,10 +128,13 @@ def test_metadata_in_memory_and_on_disk(tmp_path):
     np.testing.assert_array_equal(targets(cohort), EXPECTED)
 
 
-def test_annotations_carry_numbers_as_extras():
+def test_annotations_carry_numbers_as_extras(tmp_path):
     recording, extras = raw(), [{"rt": 0.5}, {}, {"rt": 2}]
     recording.set_annotations(mne.Annotations([2, 7, 12], 0, "cue", extras=extras))
     cohort = Cohort.from_raws({1: recording}, ["cue"], EPOCHING).for_regression("rt")
+    np.testing.assert_array_equal(targets(cohort), [0.5, np.nan, 2])
+    recording.save(tmp_path / "01_raw.fif", verbose="error")
+    cohort = load_files(tmp_path / "{subject}_raw.fif", EPOCHING, target="rt")
     np.testing.assert_array_equal(targets(cohort), [0.5, np.nan, 2])
 
 
