@@ -61,11 +61,6 @@ class Basis:
         """The kept views and columns."""
         return self.views.shape[1], self.columns.shape[1]
 
-    @property
-    def is_large(self) -> bool:
-        """Whether decompositions outlast the Python around them, so that threads help."""
-        return len(self.prior) >= _MOST_COORDINATES / 2
-
     def project(self, X: NDArray) -> NDArray:
         """Map (..., n_views, n_columns) to (..., n_kept_views, n_kept_columns)."""
         return times(self.views.T @ X, self.columns)

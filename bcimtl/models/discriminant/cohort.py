@@ -39,8 +39,8 @@ def informed(members: Sequence[Member]) -> list[int]:
 class ProjectedCohort(NamedTuple):
     """The members' trials in the basis that they teach, and the common effects that they show.
 
-    Here each member's noise is the cohort's Σ times a level of their own. So one decomposition of
-    Σ against the effects' prior serves them all.
+    The cohort's noise Σ is decomposed once, against the effects' prior. Here a member's noise
+    differs from Σ only by its variances along those axes.
     """
 
     members: Sequence[Member]

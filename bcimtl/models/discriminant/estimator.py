@@ -1,7 +1,9 @@
 """The multitask discriminant as a scikit-learn classifier: its settings, and how it learns."""
 
 from copy import copy
+from itertools import chain
 from math import isqrt
+from operator import call
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +23,7 @@ from bcimtl.models.discriminant.prior import (
 )
 from bcimtl.models.discriminant.statistics import Sample
 from bcimtl.models.discriminant.temperature import Temperatures
-from bcimtl.models.discriminant.validation.rehearsal import measurements, rehearse
+from bcimtl.models.discriminant.validation.rehearsal import measurements, rehearsals
 from bcimtl.models.discriminant.validation.stacking import score_calibration, score_cohort
 from bcimtl.models.forecast import Forecast
 from bcimtl.models.frequencies import (
@@ -33,7 +35,9 @@ from bcimtl.models.scaling import Scaling, Standardize, check_standardize
 from bcimtl.models.subjects import SOLE_SUBJECT, encode_subjects, find_subjects, session_names
 from bcimtl.models.traits import Design
 from bcimtl.storage import stored
-from bcimtl.threads import one_blas_thread
+from bcimtl.threads import in_threads, one_blas_thread
+
+_MANY_FEATURES = 128  # With fewer, Python outlasts the algebra, and threads only wait.
 
 
 @stored(
@@ -150,8 +154,17 @@ class MultitaskDiscriminant(FittedDiscriminant):
                 "No session of any subject has two classes, so the classes cannot be told from "
                 "the differences between subjects and sessions."
             )
-        self._prior, summaries = CohortPrior.fit(ProjectedCohort.of(members, structure, rng))
-        newcomers, insiders = rehearse(members, structure, rng, self._prior.basis.is_large)
+        as_newcomers, as_members = rehearsals(members, structure, rng)
+        jobs = (
+            lambda: CohortPrior.fit(ProjectedCohort.of(members, structure, rng)),
+            *as_newcomers,
+            *as_members,
+        )
+        (self._prior, summaries), *folds = in_threads(
+            call, jobs, is_large=X.shape[1] >= _MANY_FEATURES
+        )
+        newcomers = list(chain(*folds[: len(as_newcomers)]))
+        insiders = list(chain(*folds[len(as_newcomers) :]))
         measured = measurements(newcomers or insiders)
         self.forecast_: Forecast | None = Forecast.fit(measured, len(members), len(self.classes_))
         self._temperatures = Temperatures.fit(

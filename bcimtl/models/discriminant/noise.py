@@ -66,7 +66,7 @@ class Scatter:
         if not self.freedom or not self.products.any():
             return np.eye(size)
         sample = self.products.astype(float)
-        level = mean_diagonal(sample)
+        level = float(mean_diagonal(sample))
         sample /= level
         views, columns = kronecker_factors(sample, shape, self.freedom, shrinkage)
         # OAS reads only traces, which K⁻¹ S shares with K^-½ S K^-½, so no root is needed.

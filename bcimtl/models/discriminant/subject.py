@@ -70,9 +70,9 @@ class NoiseAxes(NamedTuple):
         variances, vectors = np.linalg.eigh(noise / np.outer(scale, scale))
         return cls(variances, vectors / scale[:, None])
 
-    def scaled(self, levels: NDArray) -> "NoiseAxes":
-        """The axes of subjects whose noise is these multiples (n_subjects, 1) of Σ."""
-        return NoiseAxes(levels * self.variances, self.forward)
+    def scaled(self, ratios: NDArray) -> "NoiseAxes":
+        """The axes of subjects whose variances are these multiples (n_subjects, n_axes) of λ."""
+        return NoiseAxes(ratios * self.variances, self.forward)
 
 
 class SubjectLikelihood:

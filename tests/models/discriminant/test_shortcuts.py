@@ -18,7 +18,7 @@ from bcimtl.models.discriminant.noise import Scatter, Shrinkage
 from bcimtl.models.discriminant.prior import CohortPrior, SufficientStatistics
 from bcimtl.models.discriminant.statistics import Sample
 from bcimtl.models.discriminant.validation.diagonal import DiagonalPrior
-from bcimtl.models.discriminant.validation.rehearsal import rehearse
+from bcimtl.models.discriminant.validation.rehearsal import rehearsals
 
 seeds = st.integers(0, 2**32 - 1)
 STRUCTURE = Structure(3, False, 1.0, np.eye(4))
@@ -83,8 +83,8 @@ def test_the_quick_rules_are_the_full_ones_for_someone_with_the_cohort_s_noise()
 def test_a_held_out_trial_changes_no_score_but_its_own():
     def scores(members):
         """Those of the first subject, as a newcomer with most trials and as a member."""
-        found = rehearse(members, STRUCTURE, np.random.default_rng(0), False)
-        return [next(each.scores for each in own if each.subject == 0) for own in found]
+        found = rehearsals(members, STRUCTURE, np.random.default_rng(0))
+        return [next(each.scores for each in folds[0]() if each.subject == 0) for folds in found]
 
     rng = np.random.default_rng(0)
     members = [member(rng, 36) for _ in range(4)]

@@ -1,9 +1,9 @@
 """A quick stand-in for `CohortPrior`, with which the temperature's many calibrations are tried.
 
-Here each subject's noise is the cohort's Σ times a level of their own, so their posteriors are
-found together. Along axes G, the noise is white and the centres' covariance is diagonal. What a
-subject's own effects add to that has a low rank, so the Kalman filter and the weights need only
-Woodbury's identity.
+Subjects share the cohort's axes for their posteriors, which are found together. For their centres
+and weights, their noise is the cohort's Σ times a level of their own. Along axes G, that noise is
+white and the centres' covariance is diagonal. What a subject's own effects add to the latter has a
+low rank, so the Kalman filter and the weights need only Woodbury's identity.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,14 +33,14 @@ class _Covariance(NamedTuple):
     diagonal: NDArray  # d: (n_axes,)
     rows: NDArray  # U: (n, n_axes)
 
-    def solve(self, values: NDArray, noise: NDArray) -> NDArray:
+    def solve(self, values: NDArray, noise: float) -> NDArray:
         """Values (..., n_axes) times the inverse of this covariance plus white noise."""
         total = self.diagonal + noise
         scaled = self.rows / total
         inner = np.eye(len(scaled)) + scaled @ self.rows.T
         return values / total - values @ scaled.T @ np.linalg.solve(inner, scaled)
 
-    def updated(self, innovation: NDArray, noise: NDArray) -> tuple[NDArray, "_Covariance"]:
+    def updated(self, innovation: NDArray, noise: float) -> tuple[NDArray, "_Covariance"]:
         """The step of the mean and the covariance after an observation, as in `CohortPrior`."""
         surprise = max(1, innovation @ self.solve(innovation, noise) / len(innovation))
         prior = _Covariance(surprise * self.diagonal, np.sqrt(surprise) * self.rows)
@@ -79,7 +79,7 @@ class DiagonalPrior:
         noise = cohort.noise_axes.scaled(ratios := noise_ratios(summaries, cohort.noise_axes))
         likelihood = SubjectLikelihood(Contrasts.stack(contrasts), noise, cohort.basis.prior)
         together = likelihood.posterior(templates, cohort.variation)
-        posteriors = map(SubjectPosterior._make, zip(*together, strict=True))
+        posteriors = map(SubjectPosterior._make, zip(*map(np.asarray, together), strict=True))
         sizes = (each.n_trials(self.cohort.frequencies) for each in contrasts)
         effects = times(together.effects, self.axes)
         departures = effects - times(templates.mean, self.axes)
@@ -93,7 +93,7 @@ class DiagonalPrior:
         posterior: SubjectPosterior,
         effects: NDArray,
         departures: NDArray,
-        level: NDArray,
+        level: float,
         size: float,
     ) -> LinearRules:
         """`CohortPrior.rules` along G, where the effects and their departures are given."""

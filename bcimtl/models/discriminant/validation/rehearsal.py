@@ -4,10 +4,9 @@ Each fold learns its prior afresh, from the basis on, so nothing of a trial reac
 scores it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +25,6 @@ from bcimtl.models.discriminant.validation.folds import (
     without,
 )
 from bcimtl.models.forecast import Measurement
-from bcimtl.threads import in_threads
 
 _N_TURNS = 24  # how often, over all folds, a held-out subject is calibrated at every size
 _MOST_SUBJECTS = 48  # A prior from more is hardly better, and each refit holds them all.
@@ -43,26 +41,31 @@ class HeldOutScores(NamedTuple):
     subject: int
 
 
-def rehearse(
-    members: Sequence[Member], structure: Structure, rng: np.random.Generator, is_large: bool
-) -> tuple[list[HeldOutScores], list[HeldOutScores]]:
-    """The scores of subjects who were held out as newcomers, and of members' held-out trials.
+Rehearsal = Callable[[], list[HeldOutScores]]
 
-    Only members who show a class contrast take part; of a large cohort, evenly spaced ones.
+
+def rehearsals(
+    members: Sequence[Member], structure: Structure, rng: np.random.Generator
+) -> tuple[list[Rehearsal], list[Rehearsal]]:
+    """The folds that hold out subjects as newcomers, and those that hold out members' trials.
+
+    Only members who show a class contrast take part; of a large cohort, evenly spaced ones. Each
+    fold has its own random numbers, so they may run in any order.
     """
     chosen = informed(members)
     n_chosen = min(len(chosen), _MOST_SUBJECTS)
     chosen = [chosen[i * len(chosen) // n_chosen] for i in range(n_chosen)]
     members = [members[i] for i in chosen]
+
+    def fold(score: Callable[..., list[HeldOutScores]], *held: Any) -> Rehearsal:
+        run = partial(score, *held, members, structure, *rng.spawn(1))
+        return lambda: [each._replace(subject=chosen[each.subject]) for each in run()]
+
     folds = subject_folds(members)
-    jobs = [partial(_as_newcomers, held, _N_TURNS // len(folds)) for held in folds]
-    jobs += [partial(_as_members, held) for held in _member_folds(members)]
-    # Each fold has its own random numbers, so the order in which they run changes nothing.
-    found = in_threads(
-        lambda job, own: job(members, structure, own), jobs, rng.spawn(len(jobs)), is_large=is_large
+    return (
+        [fold(_as_newcomers, held, _N_TURNS // len(folds)) for held in folds],
+        [fold(_as_members, held) for held in _member_folds(members)],
     )
-    found = [[each._replace(subject=chosen[each.subject]) for each in own] for own in found]
-    return list(chain(*found[: len(folds)])), list(chain(*found[len(folds) :]))
 
 
 def measurements(held_out: Sequence[HeldOutScores]) -> dict[int, list[Measurement]]:
