@@ -56,7 +56,7 @@ class SubjectMaps:
         A subject who lacks a class of the contrast has no value, since a mean over other classes
         would be another quantity. By default, a class that most subjects lack is left out instead.
         """
-        has_class, notes = self.counts.any(axis=2), []
+        has_class, notes = self.counts.sum(axis=2) > 0, []
         if contrast is None:
             used = 2 * has_class.sum(axis=0) > has_class.any(axis=1).sum()
             used = used if used.sum() > 1 else has_class.any(axis=0)
@@ -97,4 +97,6 @@ class SubjectMaps:
 
 
 def _are_weights(values: list[Any]) -> bool:
-    return all(isinstance(each, Real) and np.isfinite(each) for each in values) and any(values)
+    return all(isinstance(each, Real) and np.isfinite(float(each)) for each in values) and any(
+        values
+    )

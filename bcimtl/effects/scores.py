@@ -76,7 +76,7 @@ def term_scores(
     variances = np.zeros((values.shape[2], flips.shape[1]), np.float32)
     for fit in _null_fits(design, term, values, present, deviations):
         own = fit.estimator[:, None, None, None, None] * fit.residuals
-        scores[np.ix_(fit.rows, range(values.shape[1]), fit.channels)] = own
+        scores[np.ix_(fit.rows, np.arange(values.shape[1]), fit.channels)] = own
         flipped = fit.estimator[:, None] * flips[fit.rows]
         left = np.sum(flipped**2, axis=0) - np.sum((fit.nuisance.T @ flipped) ** 2, axis=0)
         variances[fit.channels] = left.clip(min=1e-6)

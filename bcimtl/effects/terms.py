@@ -36,7 +36,7 @@ class Trait:
         Each label but the first has an indicator. An unknown value is coded as the average.
         """
         known = rows & np.isfinite(self.values)
-        codes = np.unique(self.values[known]).astype(int) if self.levels else []
+        codes: Any = np.unique(self.values[known]).astype(int) if self.levels else []
         raw = self.values[:, None] == codes[1:] if self.levels else self.values[:, None]
         centred = np.where(known[:, None], raw - raw[known].mean(axis=0), 0)
         return centred, [self.levels[code] for code in codes] if self.levels else []
