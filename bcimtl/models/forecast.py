@@ -140,7 +140,7 @@ class Forecast:
             return ndtr((z[..., None] - means) / sds) @ weights
 
         def quantile(share: float) -> float:
-            after = bisect(grid, share, 1, len(grid) - 1, key=cumulative)
+            after = bisect(grid, share, 1, len(grid) - 1, key=lambda z: float(cumulative(z)))
             around = grid[after - 1 : after + 1]
             return np.interp(share, cumulative(around), around)
 

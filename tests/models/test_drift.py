@@ -18,8 +18,8 @@ def test_the_rate_is_recovered_although_neighbouring_trials_share_noise(rate):
 def test_without_drift_the_centre_is_the_posterior_mean():
     rng, ones = np.random.default_rng(0), np.ones(200)
     trials = rng.normal(size=200) + rng.normal(size=(300, 200))
-    filters, effects = CentreFilters.start(0 * ones, ones, 0 * ones, ones, 1e-3), np.eye(200)[:1]
+    filters = CentreFilters.start(0 * ones, ones, 0 * ones, ones, 1e-3)
     for trial in trials:
-        filters = filters.updated(trial, ones, 1, (effects, effects), 0)
+        filters = filters.updated(trial, ones, 1)
     assert filters.weights[0] > 0.6
     assert np.abs(filters.means[0] - trials.sum(axis=0) / 301).max() < 0.01

@@ -25,6 +25,7 @@ from bcimtl.evaluation.description.whole_fit import (
     read_whole_fits,
 )
 from bcimtl.evaluation.digests import digest
+from bcimtl.evaluation.execution.cache import CacheWriteError
 from bcimtl.evaluation.execution.inputs import NamedModel, feature_set
 from bcimtl.evaluation.execution.workers import Finished, FoldBatch
 from bcimtl.evaluation.progress import Progress
@@ -44,6 +45,8 @@ def describe(
         return result
     try:
         return _described(result, study, fit, progress)
+    except CacheWriteError:
+        raise
     except (ValueError, MemoryError) as error:  # The scores may have taken hours.
         return replace(result, cohort_notes=[f"The cohort could not be described. {error}"])
 

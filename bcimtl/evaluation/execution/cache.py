@@ -15,6 +15,10 @@ from bcimtl.storage.atomic import replacing
 Entry = Mapping[str, NDArray]
 
 
+class CacheWriteError(InputError):
+    """An entry could not be kept. The study must stop, and can resume later."""
+
+
 class Cache:
     """Entries by key, for this version of the software. Without a folder, it keeps nothing."""
 
@@ -42,7 +46,7 @@ class Cache:
             with replacing(self._path(key)) as file:
                 np.savez(file, **entry)  # type: ignore[arg-type]
         except InputError as error:
-            raise InputError(
+            raise CacheWriteError(
                 f"{str(error).rstrip('.')}. What was finished is kept, and the study resumes from "
                 "there when it is run again."
             ) from None

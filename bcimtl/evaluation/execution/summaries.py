@@ -66,7 +66,7 @@ class SubjectOutline:
         described = [
             self.table.to_dict("list"),
             [axes.data.shape, float(axes.sfreq), list(axes.ch_names), float(axes.tmin)],
-            axes.positions and {name: list(map(float, at)) for name, at in axes.positions.items()},
+            axes.positions and {k: tuple(map(float, at)) for k, at in axes.positions.items()},
             self.reference,
             self.notes,
             {name: [each.kind, each.values.tolist()] for name, each in self.fingerprints.items()},
