@@ -32,7 +32,8 @@ def total_memory(device: str) -> int:
     """The device's memory in bytes."""
     if device == "cpu":
         return psutil.virtual_memory().total
-    return torch.cuda.mem_get_info(device)[1]
+    # On Torch 2.4.0, `mem_get_info` refuses a device without an index.
+    return torch.cuda.get_device_properties(device).total_memory
 
 
 @contextmanager

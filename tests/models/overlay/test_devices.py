@@ -3,6 +3,7 @@
 import gc
 import weakref
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -149,6 +150,18 @@ def test_a_device_that_is_not_there_is_refused(device, message, monkeypatch):
     monkeypatch.setattr(devices.torch.cuda, "device_count", lambda: 0)
     with pytest.raises(InputError, match=message):
         OverlayClassifier(device=device).fit([[0.0], [1.0]], [0, 1])
+
+
+@pytest.mark.parametrize(("device", "expected"), [("cuda", 16), ("cuda:0", 8), ("cuda:1", 16)])
+def test_a_gpu_without_an_index_has_the_memory_of_the_current_one(device, expected, monkeypatch):
+    gpus = [SimpleNamespace(total_memory=size) for size in (8, 16)]
+    cuda = devices.torch.cuda
+    monkeypatch.setattr(cuda, "_lazy_init", lambda: None)
+    monkeypatch.setattr(cuda, "is_available", lambda: True)
+    monkeypatch.setattr(cuda, "device_count", lambda: len(gpus))
+    monkeypatch.setattr(cuda, "current_device", lambda: 1)
+    monkeypatch.setattr(cuda, "_get_device_properties", gpus.__getitem__, raising=False)
+    assert devices.total_memory(device) == expected
 
 
 def test_a_model_too_large_for_memory_is_refused_before_it_is_built():
