@@ -36,6 +36,8 @@ class TrialSelection:
             raise InputError(
                 "--target names a column of lone recordings, and goes without --label."
             )
+        if self.target is not None and any("=" in event for event in self.events):
+            raise InputError("--target gives the numbers, so name events without =NUMBER.")
         if self.runs and not self.is_study:
             raise InputError(
                 "--run chooses among a study file's runs; name the recordings instead."

@@ -289,12 +289,11 @@ class Cohort:
         `y`, `subjects`, `runs`, `sessions`, and a speller's `selections` and `stimuli` hold one
         value a trial. An array does not tell where its epochs lay in time, so overlapping epochs
         must share a run. With `task="regression"`, y holds numbers, and NaN where there is none.
-        That is the default if y has fractions that seldom repeat.
         """
         data = np.asarray(X)  # Each subject is converted when loaded, so nothing is copied here.
         check_epoch_shape(data)
         ids = text_per_trial(subjects, "subject", len(data))
-        is_graded = _are_amounts(y) if task is None else is_regression(task)
+        is_graded = is_regression(task)
         table = trial_table(
             len(data),
             "" if is_graded else y,
@@ -388,15 +387,6 @@ def is_regression(task: Any, target: str | None = None) -> bool:
     if target is not None and task == "classification":
         raise InputError("target names a column of numbers. For classes, map their events instead.")
     return task == "regression" or target is not None
-
-
-def _are_amounts(y: ArrayLike) -> bool:
-    """Flicker rates are fractions too, but classes come many times each."""
-    values = np.asarray(y)
-    if values.dtype.kind != "f":
-        return False
-    known = values[np.isfinite(values)]
-    return bool((known % 1).any() and 2 * len(np.unique(known)) > len(known))
 
 
 def select_subjects(wanted: Iterable[str | int] | None, available: Iterable[str]) -> list[str]:

@@ -42,7 +42,7 @@ _SLOPE_FOLDS = 4
     "decoder/graded-decoder",
     fitted="subjects_ ch_names_ span_ is_personal_ traits_ read_settings_ converged_ model_ "
     "_array_axes _extractor _levels _own_covariates _people _spread _stranger_share _targets "
-    "_unadapted",
+    "_unadapted _widening",
 )
 class GradedDecoder(MultitaskRegressor):
     """Learns from a cohort how EEG follows a number, such as workload, a rating or a reaction time.
@@ -111,7 +111,7 @@ class GradedDecoder(MultitaskRegressor):
 
     def multitask_tags(self) -> MultitaskTags:
         """What this model takes and does."""
-        return MultitaskTags("epochs", uses_sessions=True)
+        return MultitaskTags("epochs", uses_sessions=True, gives_sd=True)
 
     @one_blas_thread()
     def fit(
@@ -159,6 +159,9 @@ class GradedDecoder(MultitaskRegressor):
         self._stranger_share = _held_out_slope(
             self._default_model(_SLOPE_TOLERANCE), features, targets[rows], owners[rows]
         )
+        # The model takes its variances and the features' scaling as known, although n people gave
+        # them. As in a prediction interval from a sample of n, the variance grows by 1 / n.
+        self._widening = 1 + 1 / len(np.unique(owners[~np.isnan(targets)]))
         self._own_covariates: dict[str, Any] = {}
         self._array_axes, alignment = epochs.shared_axes(), self._extractor.alignment
         self.ch_names_, self.span_ = alignment.ch_names, alignment.span
@@ -307,7 +310,7 @@ class GradedDecoder(MultitaskRegressor):
         if self.is_personal_ and np.isnan(self._targets).all():
             trust, std = trust * self._stranger_share, np.full(len(live), self._spread)
         variance = (trust * std) ** 2 + (1 - trust**2) * np.maximum(std, self._spread) ** 2
-        return np.array([level + trust * (mean - level), np.sqrt(variance)])
+        return np.array([level + trust * (mean - level), np.sqrt(self._widening * variance)])
 
     def _read(self, X: Any) -> EpochSets:
         check_is_fitted(self)

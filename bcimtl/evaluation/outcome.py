@@ -1,26 +1,18 @@
 """A fold's predictions with whatever else was recorded of each test trial."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bcimtl.models.base import FoldPrediction
+from bcimtl.models.base import FoldPrediction, Outcome
 
 BY_LENGTH = "by_length"
 """The detail that has the probabilities of shortened trials, (n_trials, n_lengths, n_classes)."""
 
 
-@dataclass(frozen=True)
-class Outcome(FoldPrediction):
-    """A fold's predictions, with `details` that have an item for each test trial."""
-
-    details: dict[str, NDArray] = field(default_factory=dict)
-
-
 def details_of(prediction: FoldPrediction) -> dict[str, NDArray]:
-    """The details of a prediction, of which a model's own have none."""
+    """The details of a prediction, if it has any."""
     return prediction.details if isinstance(prediction, Outcome) else {}
 
 

@@ -247,14 +247,17 @@ def _target(numbers: dict[str, list[str]]) -> Iterator[str]:
 def _numbers_instead(numbers: dict[str, list[str]], labels: list[str]) -> Iterator[str]:
     """A setting to uncomment, if a number of each trial could take the place of its class."""
     if numbers:
-        what, setting = f"Trials have numbers, {listing(numbers)}", {"target": next(iter(numbers))}
+        column, events = next(iter(numbers.items()))
+        what = f"The events {listing(events)} have numbers, {listing(numbers)}"
+        setting = {"target": column}
     elif len(labels) > 2 and all(map(is_number, labels)):
         what, setting = "These labels may be amounts", {"task": "regression"}
     else:
         return
     yield from _comment(
-        f"{what}. To predict them in place of classes, use the next line, remove [features], and "
-        "make tangent-ridge the baseline."
+        f"{what}. To predict them in place of classes, use the next line, remove [features], "
+        f"{'keep only the events that start a trial, ' * bool(numbers)}"
+        "and make tangent-ridge the baseline."
     )
     yield f"# {_settings(setting)[0]}"
 

@@ -12,7 +12,7 @@ the arguments that not every model can use.
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -46,6 +46,7 @@ class MultitaskTags:
     uses_traits: bool = True  # whether `subject_groups` and `covariates` have any effect
     gives_probabilities: bool = True  # otherwise `predict_proba` only ranks trials and classes
     fewest_per_class: int = 1  # with fewer training trials of a class, the model only guesses
+    gives_sd: bool = False  # whether a study asks a regressor's `predict` for `return_std`
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,13 @@ class FoldPrediction:
     classes: NDArray | None = None  # the labels of the columns of `values`
     rhat: float = np.nan  # of a sampled model: the worst over its monitored predictions
     ess: float = np.nan  # and their least effective number of draws
+
+
+@dataclass(frozen=True)
+class Outcome(FoldPrediction):
+    """A fold's predictions, with `details` that have an item for each test trial."""
+
+    details: dict[str, NDArray] = field(default_factory=dict)
 
 
 class MultitaskEstimator(BaseEstimator):
@@ -222,6 +230,15 @@ class MultitaskClassifier(ClassifierMixin, MultitaskEstimator):
 
 class MultitaskRegressor(RegressorMixin, MultitaskEstimator):
     """Explained variance, from a subclass's `predict`."""
+
+    def predict_fold(self, fold: Fold) -> FoldPrediction:
+        """This fitted model's predictions of the fold's test trials, with any SDs as details."""
+        if not self.multitask_tags().gives_sd:
+            return super().predict_fold(fold)
+        mean, sd = self.predict(
+            fold.X_test, fold.subjects_test, return_std=True, sessions=fold.sessions_test
+        )
+        return Outcome(mean, np.full(len(mean), self.converged_), details={"sd": sd})
 
     def score(
         self,

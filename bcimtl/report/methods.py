@@ -8,6 +8,7 @@ from bcimtl.evaluation.result import StudyResult
 from bcimtl.evaluation.scoring.scores import SIZE_UNITS
 from bcimtl.evaluation.software import versions
 from bcimtl.evaluation.splitting.across_subjects import SUBJECT_FOLDS
+from bcimtl.evaluation.splitting.plan import WHOLE_STRETCHES
 from bcimtl.evaluation.splitting.sizes import SPREAD
 from bcimtl.models.base import MultitaskEstimator
 from bcimtl.report.descriptions import describe_models, takes_study_features
@@ -166,8 +167,7 @@ def _guards(study: StudyResult) -> Iterator[str]:
         return
     if protocol.split_by != "random":
         yield "Every model and size was scored on the same test trials."
-    if SPREAD in study.notes:
-        yield SPREAD
+    yield from (note for note in (WHOLE_STRETCHES, SPREAD) if note in study.notes)
     if protocol.by_class:
         yield "Each class was cut into blocks of its own."
     elif protocol.split_by == "block" and protocol.sizes != (0,) and study.class_counts:

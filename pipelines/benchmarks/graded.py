@@ -33,7 +33,7 @@ COHORTS = {
     "ssvep": ("ssvep_exoskeleton.toml", (0.015, -0.05, 0.06)),
 }
 BAND = 4, 30  # Hz
-BANK = (4, 8), (8, 13), (13, 20), (20, 30)
+BANK = (4, 8), (8, 13), (13, 20), (20, 30)  # Its second band is that of the rhythm.
 PLACE_SD = 0.01  # metres along each axis
 TILT_SD = 0.3  # of each component of the dipole's direction, around the radial one
 FREQUENCIES = 8, 13  # Hz
@@ -96,13 +96,17 @@ def planted(name: str, people: dict[str, Trials], seed: int) -> dict[str, Trials
 
 
 def baselines() -> dict[str, dict[str, object]]:
-    """Each baseline pooled and alone, on the whole band, on a filter bank and on the true band."""
-    bands = {"": None, ", filter bank": BANK, ", true band": [FREQUENCIES]}
+    """Each baseline in all the settings from which hindsight chooses its best."""
+    kinds = {
+        "tangent-ridge": {"kind": "tangent-ridge"},
+        "spoc": {"kind": "spoc"},
+        "spoc, one filter": {"kind": "spoc", "n_filters": 1},
+    }
+    sharings = {"pooled": {}, "pooled, weight 30": {"own_weight": 30}, "alone": {"sharing": "stl"}}
+    bands = {"whole band": None, "filter bank": BANK}
     return {
-        f"{kind}, {sharing}{words}": {"kind": kind, "sharing": sharing, "bands": each}
-        for kind in ("tangent-ridge", "spoc")
-        for sharing in ("pooled", "stl")
-        for words, each in bands.items()
+        f"{kind}, {sharing}, {band}": {**kinds[kind], **sharings[sharing], "bands": bands[band]}
+        for kind, sharing, band in product(kinds, sharings, bands)
     }
 
 
@@ -116,8 +120,6 @@ def errors(people: dict[str, Trials], sizes: list[int | str]) -> pd.DataFrame:
     ours = {
         "GradedDecoder": {"kind": "decoder"},
         "GradedDecoder, alone": {"kind": "decoder", "sharing": "stl"},
-        "random-coefficients": {},
-        "subspace-mixture": {},
     }
     on_tangents = {"random-coefficients, tangent": {"kind": "random-coefficients"}}
     mean = {"own mean": DummyRegressor()}
@@ -129,12 +131,13 @@ def errors(people: dict[str, Trials], sizes: list[int | str]) -> pd.DataFrame:
     return results.pivot_table("rmse", ["model", "subject"], "n_train", sort=False)
 
 
-def coverage(people: dict[str, Trials], sizes: list[int]) -> dict[int, float]:
+def coverage(people: dict[str, Trials], sizes: list[int], n_sources: int) -> dict[int, float]:
     """How often the GradedDecoder's 90% interval holds a newcomer's later targets, by size."""
     inside: dict[int, list[bool]] = {size: [] for size in sizes}
     for fold in range(SUBJECT_FOLDS):
         tested = list(people)[fold::SUBJECT_FOLDS]
-        sources = {subject: own for subject, own in people.items() if subject not in tested}
+        others = [subject for subject in people if subject not in tested]
+        sources = {s: people[s] for s in np.roll(others, -fold * n_sources)[:n_sources].tolist()}
         targets = [own.table["label"] for own in sources.values()]
         model = bcimtl.GradedDecoder().fit(list(sources.values()), targets, list(sources))
         for own, size in product(map(people.get, tested), sizes):
@@ -150,15 +153,17 @@ def main(name: str = "physionet", seed: str = "0", *sizes: str) -> None:
     table = errors(people, list(sizes or (0, 5, 10, "all")))
     means = table.groupby("model", sort=False).mean()
     print(f"Mean RMS error of {len(people)} people\n{means.round(3).to_string()}")
-    for size, is_told in product(table, (False, True)):
-        rivals = [rival for rival in baselines() if ("true band" in rival) == is_told]
+    for size, sharing in product(table, ("pooled", "alone")):
+        rivals = [rival for rival in baselines() if sharing in rival]
         best = means.loc[rivals, size].idxmin()
         gains = table.loc[best, size] - table.loc["GradedDecoder", size]
         print(
             f"{size} trials: {gains.mean():+.3f} against {best}; lower for {np.sum(gains > 0)} "
             f"people, paired p = {stats.ttest_1samp(gains, 0).pvalue:.2g}"
         )
-    print("Coverage of 90% intervals:", coverage(people, [0, 2, 5, 10, 30]))
+    for n_sources in 1, 2, 3, len(people) - len(people) // SUBJECT_FOLDS:
+        shares = coverage(people, [0, 2, 10, 30], n_sources)
+        print(f"Coverage of 90% intervals from {n_sources} people: {shares}")
 
 
 if __name__ == "__main__":

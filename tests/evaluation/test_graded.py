@@ -17,7 +17,7 @@ import bcimtl
 from bcimtl import Cohort, GradedDecoder, InputError
 from bcimtl.cli import app
 from bcimtl.data import load_files
-from bcimtl.evaluation.baselines.regression import tangent_ridge
+from bcimtl.evaluation.baselines.regression import spoc, tangent_ridge
 from bcimtl.features import CSP, TangentSpace
 from bcimtl.report.answer import answer
 from bcimtl.report.methods import methods
@@ -73,6 +73,19 @@ def test_newcomers_are_predicted_within_the_stated_sd(fitted, n_trials, most):
         scores.append(errors[-1] / std)
     assert rms(errors) < most
     assert 0.75 < rms(scores) < 1.3
+
+
+@pytest.mark.parametrize("n_sources", [1, 2])
+def test_intervals_allow_for_a_small_cohort(n_sources):
+    inside = []
+    for first in range(0, 48, 4):
+        X, y = zip(*map(person, range(first, first + n_sources)), strict=True)
+        subjects = np.arange(n_sources).repeat(N)
+        model = GradedDecoder(**AXES).fit(np.concatenate(X), np.concatenate(y), subjects)
+        for X, y in map(person, range(100 + first, 103 + first)):
+            mean, std = model.adapt(X[:10], y[:10]).predict(X[10:], return_std=True)
+            inside.append(np.abs(mean - y[10:]) < 1.645 * std)
+    assert 0.88 < np.mean(inside) < 0.97
 
 
 def test_adapting_in_steps_and_through_a_file_changes_nothing(fitted, tmp_path):
@@ -170,8 +183,10 @@ def test_a_study_scores_the_model_that_a_user_gets_and_reports_it(tmp_path):
     sources = np.flatnonzero(~np.isnan(y) & (subjects < 4))
     model = GradedDecoder(**AXES).fit(X[sources], y[sources], subjects[sources])
     rows = result.predictions.query("model == 'decoder' and n_train == 10 and subject == '5'")
-    by_hand = model.adapt(X[200:210], y[200:210]).predict(X[220:])
-    np.testing.assert_allclose(rows["predicted"][20:], by_hand, atol=1e-5)
+    by_hand = model.adapt(X[200:210], y[200:210]).predict(X[220:], return_std=True)
+    np.testing.assert_allclose(rows[["predicted", "sd"]][20:].T, by_hand, atol=1e-5)
+    with_sd = result.predictions.dropna(subset="sd").groupby("model")["n_train"].agg(set).to_dict()
+    assert with_sd == {"decoder": {0, 10}, "alone": {10}, "random-coefficients": {0, 10}}
     assert "within subjects, it explains" in answer(result)[0]
     assert "GradedDecoder" in methods(result)
     write_outputs(result, tmp_path)
@@ -199,6 +214,17 @@ def test_windows_are_averaged_for_each_trial():
     windows = study(cohort, score_by="window", **settings).predictions
     means = windows.groupby(["subject", "trial"])["predicted"].mean()
     np.testing.assert_allclose(study(cohort, **settings).predictions["predicted"], means)
+
+
+def test_spoc_alone_is_not_tuned_on_the_trials_that_made_its_filters():
+    """On noise, the best that it can do is to predict the mean."""
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(8):
+        X, y = rng.normal(size=(120, 1, 20, 60)), rng.normal(size=120)
+        covariances = X @ X.mT / 60
+        predicted = spoc("stl").fit(covariances[:20], y[:20]).predict(covariances[20:])
+        ratios.append(rms(predicted - y[20:]) / rms(y[:20].mean() - y[20:]))
+    assert np.mean(ratios) < 1.05
 
 
 def test_pooled_ridge_is_pyriemanns_on_recentred_people():
@@ -247,8 +273,23 @@ def test_files_with_one_number_are_held_out_whole(tmp_path):
     means = whole.predictions.query("model == 'mean'")
     np.testing.assert_allclose(means["predicted"], (32 - means["target"]) / 7)
     cut = study(cohort, models, TangentSpace(), split_by="block")
-    assert cut.summary["within_r2"].max() > 0.1  # Blocks flatter pure noise.
-    assert "the target is confounded with recording" in answer(cut)[-1]
+    assert (cut.results["within_r2"] < 0.1).all()
+    assert (cut.predictions.groupby(["subject", "run"])["fold"].nunique() == 1).all()
+    assert "were held out whole" in methods(cut)
+
+
+@pytest.mark.parametrize("levels", [[3, 1, 4, 2], [1, 2, 3, 4, 5, 6, 7], [2, 7, 1, 6, 3, 5, 4]])
+@pytest.mark.parametrize("protocol", ["within-subject", "calibration"])
+def test_a_rating_for_each_block_of_one_recording_is_held_out_whole(levels, protocol):
+    """Each block has a gain of its own in every channel, which says nothing about its rating."""
+    rng, y = np.random.default_rng(0), np.tile(np.repeat(levels, 10), 4)
+    gains = rng.lognormal(0, 0.5, (len(y) // 10, 5, 1)).repeat(10, axis=0)
+    X, subjects = gains * rng.normal(size=(len(y), 5, SFREQ)), np.arange(4).repeat(len(y) // 4)
+    cohort = Cohort.from_arrays(X, y, subjects, task="regression", **AXES)
+    settings = {"protocol": protocol, "split_by": "block", "n_train": "all", "controls": False}
+    result = study(cohort, {"tangent-ridge": {"sharing": "stl"}}, TangentSpace(), **settings)
+    assert (result.predictions.groupby(["subject", "target"])["fold"].nunique() == 1).all()
+    assert result.summary["within_r2"].item() < 0.1
 
 
 def test_commands_fit_adapt_and_predict(tmp_path, monkeypatch):
@@ -283,6 +324,9 @@ def test_commands_fit_adapt_and_predict(tmp_path, monkeypatch):
     assert "Wrote 40 trials" in run("predict cohort.bcimtl study.toml --subject 2")
     assert "count those trials twice" in run(
         "adapt cohort.bcimtl study.toml --subject 2 --out two.bcimtl", 1
+    )
+    assert "without =NUMBER" in run(
+        "predict person.bcimtl later_raw.fif --event cue=3 --target load", 1
     )
     assert "is for classes" in run("replay person.bcimtl later_raw.fif", 1)
     assert "no column 'lod'" in run("adapt cohort.bcimtl new_raw.fif --target lod", 1)

@@ -90,6 +90,8 @@ class Table:
         """A column as finite floats, with NaN for a missing value unless each is `required`."""
         if pd.api.types.is_numeric_dtype(self.cells[column]):
             values = self.cells[column].astype(float)
+        elif self.cells[column].dtype.kind in "mM":
+            raise InputError(f"Column {column!r} holds times. Turn them into numbers of seconds.")
         else:
             cells = self.cells[column]
             # A sheet mixes numbers with numbers typed as text. Only text has a decimal mark.

@@ -14,9 +14,9 @@ from bcimtl.evaluation.execution.cache import Cache, Entry
 from bcimtl.evaluation.execution.folds import FoldMaker
 from bcimtl.evaluation.execution.inputs import NamedModel
 from bcimtl.evaluation.execution.workers import Finished, FoldBatch
-from bcimtl.evaluation.outcome import Outcome, details_of
+from bcimtl.evaluation.outcome import details_of
 from bcimtl.evaluation.progress import Progress
-from bcimtl.models.base import FoldPrediction
+from bcimtl.models.base import FoldPrediction, Outcome
 
 Tables = dict[str, pd.DataFrame]
 Reader = Callable[[Any], Tables]

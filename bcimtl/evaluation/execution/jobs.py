@@ -15,11 +15,11 @@ from bcimtl.evaluation.execution.inputs import NamedModel
 from bcimtl.evaluation.execution.lengths import takes_any_length
 from bcimtl.evaluation.execution.replay import replay_batch
 from bcimtl.evaluation.execution.workers import Finished, FoldBatch
-from bcimtl.evaluation.outcome import Outcome, details_of
+from bcimtl.evaluation.outcome import details_of
 from bcimtl.evaluation.progress import Progress
 from bcimtl.evaluation.splitting.protocol import Protocol, Size
 from bcimtl.evaluation.splitting.splits import Split
-from bcimtl.models.base import FoldPrediction
+from bcimtl.models.base import FoldPrediction, Outcome
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from bcimtl.data import Signals
 from bcimtl.errors import InputError, listing
 from bcimtl.evaluation.alone import Alone, decoder_in
 from bcimtl.evaluation.baselines.speller_baselines import SpellerBaseline
-from bcimtl.evaluation.outcome import BY_LENGTH, Outcome
+from bcimtl.evaluation.outcome import BY_LENGTH
 from bcimtl.evaluation.splitting.protocol import Protocol
-from bcimtl.models.base import Fold, FoldPrediction
+from bcimtl.models.base import Fold, FoldPrediction, Outcome
 from bcimtl.paradigms.locked import LockedParadigm
 
 _USUAL_LENGTHS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0)  # seconds

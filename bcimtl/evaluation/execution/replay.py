@@ -19,11 +19,11 @@ from bcimtl.evaluation.execution.adaptation import known_traits
 from bcimtl.evaluation.execution.folds import FoldMaker
 from bcimtl.evaluation.execution.inputs import NamedModel, ReplayTask
 from bcimtl.evaluation.execution.workers import FoldBatch
-from bcimtl.evaluation.outcome import Outcome, joined
+from bcimtl.evaluation.outcome import joined
 from bcimtl.evaluation.splitting.protocol import Size
 from bcimtl.evaluation.splitting.splits import Split
 from bcimtl.evaluation.splitting.stratification import selection_ids
-from bcimtl.models.base import FoldPrediction
+from bcimtl.models.base import FoldPrediction, Outcome
 
 _SUREST = 1e-9  # Probabilities are clipped, so that no single flash decides a selection.
 

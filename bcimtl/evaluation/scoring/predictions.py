@@ -67,8 +67,11 @@ def _fold_rows(
         values = values.reshape(len(table), n_windows, -1).mean(axis=1)
         converged = converged.reshape(len(table), -1).min(axis=1)
     if classes is None:
-        table = table.rename(columns={"label": "target"})
-        return table.assign(predicted=np.ravel(values), converged=converged)
+        table = table.rename(columns={"label": "target"}).assign(predicted=np.ravel(values))
+        # The SDs of a trial's windows do not tell that of their mean, and a guess has none.
+        if len(sd := details_of(outcome).get("sd", np.empty(0))) == len(table):
+            table["sd"] = np.where(sd > 0, sd, np.nan)
+        return table.assign(converged=converged)
     table["predicted"] = np.array(classes)[values.argmax(axis=1)]
     table[[f"p_{label}" for label in classes]] = values
     if (shortened := details_of(outcome).get(BY_LENGTH)) is not None:

@@ -53,9 +53,8 @@ def newcomer_splits(trials: pd.DataFrame, data: StudyData, protocol: Protocol) -
         given, own = (trials["subject"].isin(each).to_numpy() for each in (sources, targets))
         blocks = [np.ones(own.sum(), dtype=bool)]
         if protocol.sizes != (0,):
-            blocks = [
-                split.test for split in make_splits(trials[own], protocol, data.is_regression)
-            ]
+            made = make_splits(trials[own], protocol, data.is_regression, data.has_epochs)
+            blocks = [split.test for split in made]
         for block in blocks:
             test = np.zeros_like(own)
             test[own] = block

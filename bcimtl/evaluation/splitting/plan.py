@@ -22,9 +22,17 @@ from bcimtl.evaluation.splitting.stratification import (
     Mask,
     are_named_by_target,
     selection_ids,
+    stretch_folds,
     surplus_trials,
 )
 from bcimtl.evaluation.study_data import StudyData
+
+WHOLE_STRETCHES = "Files and stretches of trials that had one number were held out whole."
+_IF_AMOUNTS = (
+    "The classes are numbers that seldom repeat. To predict them as amounts, set "
+    'task = "regression".'
+)
+_FEW_REPEATS = 3  # trials for each class of a subject, on average
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,21 @@ def make_plan(trials: pd.DataFrame, data: StudyData, protocol: Protocol) -> Spli
         with suppress(InputError):
             return _fold_plan(trials, data, protocol)
         protocol = protocol.model_copy(update={"folds": DEFAULT_BLOCKS})
-    return _fold_plan(trials, data, protocol)
+    try:
+        return _fold_plan(trials, data, protocol)
+    except InputError as error:
+        if _may_be_amounts(trials, data):
+            raise InputError(f"{_IF_AMOUNTS}\n{error}") from None
+        raise
+
+
+def _may_be_amounts(trials: pd.DataFrame, data: StudyData) -> bool:
+    """Whether recordings' classes are numbers, with fractions, that a subject seldom repeats."""
+    if data.is_regression or not data.has_epochs:
+        return False
+    numbers = pd.to_numeric(trials["label"], errors="coerce")
+    are_rare = trials.groupby(["subject", "label"]).size().mean() < _FEW_REPEATS
+    return bool(are_rare and numbers.notna().all() and (numbers % 1).any())
 
 
 def _fold_plan(trials: pd.DataFrame, data: StudyData, protocol: Protocol) -> SplitPlan:
@@ -172,7 +194,7 @@ def _whole_splits(trials: pd.DataFrame, data: StudyData, protocol: Protocol) -> 
         return newcomer_splits(trials, data, protocol)
     if protocol.split_by == "fixed":
         return splits.fixed_splits(data.fixed_splits, protocol)
-    return splits.make_splits(trials, protocol, data.is_regression)
+    return splits.make_splits(trials, protocol, data.is_regression, data.has_epochs)
 
 
 def _random_plan(trials: pd.DataFrame, data: StudyData, protocol: Protocol) -> SplitPlan:
@@ -226,6 +248,10 @@ def _design_notes(
             notes.append(
                 f"The test trials of subject {listing(n_classes.index[lacking])} lack a class."
             )
+        notes += [_IF_AMOUNTS] * _may_be_amounts(trials, data)
+    is_blocked = data.has_epochs and protocol.split_by == "block" and protocol.sizes != (0,)
+    if is_blocked and data.is_regression and (stretch_folds(trials, protocol.folds) >= 0).any():
+        notes.append(WHOLE_STRETCHES)
     is_cut_short = set(protocol.sizes) - {0, "all"} and protocol.protocol != "cross-session"
     if is_cut_short and are_named_by_target(trials).any():
         notes.append(SPREAD)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bcimtl.errors import InputError, Problems
 from bcimtl.evaluation.digests import derive_seed
 from bcimtl.evaluation.splitting.protocol import Protocol
-from bcimtl.evaluation.splitting.stratification import Mask, block_folds, run_folds
+from bcimtl.evaluation.splitting.stratification import Mask, block_folds, run_folds, stretch_folds
 
 _DEFAULT_REPEATS = 10
 _MAX_DRAWS = 1000
@@ -38,11 +38,14 @@ class Split:
 
 
 def make_splits(
-    trials: pd.DataFrame, protocol: Protocol, is_regression: bool = False
+    trials: pd.DataFrame, protocol: Protocol, is_regression: bool = False, has_epochs: bool = False
 ) -> list[Split]:
     """Folds in which each trial is tested once; `trials` is a trial table with `subject`."""
     if protocol.split_by == "block":
         folds = block_folds(trials, protocol.folds, is_regression, protocol.by_class)
+        if is_regression and has_epochs:
+            whole = stretch_folds(trials, protocol.folds)
+            folds = np.where(whole < 0, folds, whole)
     else:
         folds = run_folds(trials, protocol.folds, is_regression)
     tests = [folds == fold for fold in np.unique(folds)]

@@ -21,6 +21,7 @@ RARE = 2.0
 """A class is rare if the commonest is this many times as frequent, as with P300 targets."""
 
 _TARGET_STRATA = 5
+_FEWEST_STRETCHES = 3  # With one held out, two numbers are left to learn from.
 _FEWEST_TRAINING = 0.3  # the share of a class that must train when whole stretches are held out
 _SHARE_TOLERANCE = 0.05
 _BY_LUCK = 0.001
@@ -121,6 +122,27 @@ def block_folds(
         codes, n_parts = strata(labels[rows], is_regression), n_folds or DEFAULT_BLOCKS
         folds[rows] = _parts_of_each(codes, n_parts) if by_class else _blocks(codes, n_folds)
     return folds[ids]
+
+
+def stretch_folds(trials: pd.DataFrame, n_folds: int | None) -> Codes:
+    """Folds (n_trials,) of whole stretches of one number, or -1 for subjects who have none.
+
+    If a file or a block of trials has one number, anything that tells it from the others tells
+    that number too. Unlike a class, a number need not occur in training, so none is cut.
+    """
+    folds = np.full(len(trials), -1)
+    for rows in trials.groupby("subject", sort=False).indices.values():
+        own = trials.iloc[rows]
+        codes = pd.factorize(own["label"])[0]
+        numbers = stretches(own.groupby(["recording", "label"], sort=False).ngroup().to_numpy())
+        n_stretches = numbers[-1] + 1
+        is_by_file = (own.groupby("recording")["label"].nunique() == 1).all()
+        if n_stretches >= _FEWEST_STRETCHES and (is_by_file or come_in_stretches(codes)):
+            n_parts = min(n_folds or DEFAULT_BLOCKS, n_stretches)
+            # Sorted numbers are dealt out in turn, as consecutive ones would need extrapolation.
+            is_sorted = strata(own["label"].to_numpy(), is_regression=True).any()
+            folds[rows] = numbers % n_parts if is_sorted else numbers * n_parts // n_stretches
+    return folds
 
 
 def surplus_trials(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from bcimtl.models.base import (
     MultitaskClassifier,
     MultitaskEstimator,
     MultitaskRegressor,
+    MultitaskTags,
     known_targets,
 )
 from bcimtl.models.mixture.blocks import BLOCK_VALUES, SubjectBlocks, principal_basis
@@ -202,6 +204,10 @@ class LinearClassifier(MultitaskClassifier, LinearMultitask):
 
 class LinearRegressor(MultitaskRegressor, LinearMultitask):
     """One target with Gaussian noise."""
+
+    def multitask_tags(self) -> MultitaskTags:
+        """What this model takes and does."""
+        return replace(super().multitask_tags(), gives_sd=True)
 
     def predict(
         self,

@@ -128,6 +128,14 @@ def test_metadata_in_memory_and_on_disk(tmp_path):
     np.testing.assert_array_equal(targets(cohort), EXPECTED)
 
 
+def test_durations_in_metadata_are_refused_by_name():
+    metadata = pd.DataFrame({"rt": pd.to_timedelta([1, 2], unit="s")})
+    epochs = mne.EpochsArray(np.stack(np.hsplit(raw().get_data(), 2)), INFO, verbose="error")
+    epochs.metadata = metadata
+    with pytest.raises(InputError, match="Column 'rt' holds times"):
+        Cohort.from_epochs({1: epochs}, target="rt").load(1)
+
+
 def test_annotations_carry_numbers_as_extras(tmp_path):
     recording, extras = raw(), [{"rt": 0.5}, {}, {"rt": 2}]
     recording.set_annotations(mne.Annotations([2, 7, 12], 0, "cue", extras=extras))
@@ -151,10 +159,12 @@ def test_file_names_and_arrays(tmp_path):
         load_files(tmp_path / "{subject}.npz", Epoching()).load("01")
 
 
-def test_arrays_are_graded_if_their_fractions_seldom_repeat():
+def test_arrays_are_graded_only_if_asked():
     X = np.random.default_rng(0).normal(size=(4, 3, 50))
-    np.testing.assert_array_equal(targets(Cohort.from_arrays(X, EXPECTED, 1, sfreq=50)), EXPECTED)
-    assert Cohort.from_arrays(X, [8.5, 10, 8.5, 10], 1, sfreq=50).task == "classification"
+    rates = Cohort.from_arrays(X, [8.2, 8.4, 8.6, 8.8], 1, sfreq=50, runs=[1, 1, 2, 2])
+    assert rates.load(1).table["label"].tolist() == ["8.2", "8.4", "8.6", "8.8"]
+    with pytest.raises(InputError, match=r'^The classes are numbers .* task = "regression"'):
+        bcimtl.run_study(rates, None, ["mdm"], n_jobs=1)
     whole = Cohort.from_arrays(X, [1, 2, None, 1], 1, sfreq=50, task="regression")
     np.testing.assert_array_equal(targets(whole), [1, 2, np.nan, 1])
     with pytest.raises(InputError, match="classes and others numbers"):
