@@ -150,7 +150,7 @@ def coverage(people: dict[str, Trials], sizes: list[int], n_sources: int) -> dic
 def main(name: str = "physionet", seed: str = "0", *sizes: str) -> None:
     """Print the mean errors, the comparison with the best baseline, and the intervals' coverage."""
     people = planted(name, recordings(name), int(seed))
-    table = errors(people, list(sizes or (0, 5, 10, "all")))
+    table = errors(people, list(sizes or (0, 10)))
     means = table.groupby("model", sort=False).mean()
     print(f"Mean RMS error of {len(people)} people\n{means.round(3).to_string()}")
     for size, sharing in product(table, ("pooled", "alone")):

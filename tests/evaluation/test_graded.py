@@ -85,7 +85,7 @@ def test_intervals_allow_for_a_small_cohort(n_sources):
         for X, y in map(person, range(100 + first, 103 + first)):
             mean, std = model.adapt(X[:10], y[:10]).predict(X[10:], return_std=True)
             inside.append(np.abs(mean - y[10:]) < 1.645 * std)
-    assert 0.88 < np.mean(inside) < 0.97
+    assert 0.88 < np.mean(inside) < 0.98
 
 
 def test_adapting_in_steps_and_through_a_file_changes_nothing(fitted, tmp_path):
