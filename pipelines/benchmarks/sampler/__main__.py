@@ -1,24 +1,27 @@
 """Effective draws per second of bcimtl, NumPyro, BlackJAX and Pyro on the same posterior.
 
-python pipelines/benchmarks/sampler [SHAPE ...] [--seeds N] [--peers NAME ...] [--forms NAME ...]
+python pipelines/benchmarks/sampler [SHAPE ...] [--seeds N ...] [--peers NAME ...]
 
 Each run has a fresh process and both cores. Its time includes warm-up and leaves out compiling.
-Options replace the settings of `HEATS`, in race.py.
+Every sampler gets the same warm-up and the same first length. One that has not converged starts
+again with twice the draws, until its budget is spent, and only its last run counts.
 """
 
 import argparse
 import os
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from multiprocessing import get_context
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from posterior import FORMS
-from race import HEATS, JAX_PEERS, N_CHAINS, OURS, PYRO, Draws, Heat, Length, enter
-from shapes import SHAPES
+from race import JAX_PEERS, N_CHAINS, OURS, PYRO, Draws, Length, enter
+from shapes import SHAPES, Job
 
 from bcimtl.sampling import diagnostics
+from bcimtl.sampling.run import MAX_RHAT
 
 RATES = ["median", "worst", "worst sigma"]
 MAX_GAP = 5.0
@@ -50,6 +53,11 @@ class Summary(NamedTuple):
             effective(draws.log_hyperparameters),
         )
 
+    @property
+    def worst_rhat(self) -> float:
+        """With repeats, the median repeat's."""
+        return np.median(self.rhat.max(axis=1))
+
 
 def score(draws: Draws, run: Summary, ours: Summary) -> dict[str, float]:
     """Rates over the test predictions and the sigmas; with repeats, the median repeat's."""
@@ -57,7 +65,8 @@ def score(draws: Draws, run: Summary, ours: Summary) -> dict[str, float]:
     error = ours.sd * np.sqrt(1 / run.effective + 1 / ours.effective)
     return {
         **{name: np.median(size) / draws.seconds for name, size in zip(RATES, sizes, strict=True)},
-        "rhat": np.median(run.rhat.max(axis=1)),
+        "rhat": run.worst_rhat,
+        "draws": draws.predictions.shape[-1],
         "gap": np.median(np.abs((run.mean - ours.mean) / error).max(axis=1)),
         "seconds": draws.seconds,
         "of which warm-up": draws.warmup_seconds,
@@ -65,24 +74,31 @@ def score(draws: Draws, run: Summary, ours: Summary) -> dict[str, float]:
     }
 
 
-def run_alone(*arguments: object) -> Draws:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(enter, *arguments).result()
+def converge(
+    name: str, form: str, job: Job, seed: int, options: argparse.Namespace
+) -> tuple[Draws, Summary]:
+    """The first run that converges, or else the last that the budget allows."""
+    length = Length(*options.length)
+    while True:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            draws = pool.submit(enter, name, form, job, length, seed).result()
+        summary = Summary.of(draws)
+        length = length._replace(n_draws=2 * length.n_draws)
+        is_spent = length.n_draws > options.max_draws or draws.seconds > options.max_seconds / 2
+        if summary.worst_rhat < MAX_RHAT or is_spent:
+            return draws, summary
 
 
-def race(heat: Heat, device: str) -> pd.DataFrame:
+def race(shape: str, options: argparse.Namespace) -> pd.DataFrame:
     """One row for each sampler, parametrisation and seed, printed as it comes."""
-    entries = [(OURS, device)] + [(peer, form) for peer in heat.peers for form in heat.forms]
-    rows = {}
-    for seed in range(heat.seeds):
-        job, results = SHAPES[heat.shape](seed), {}
+    entries, rows = [(OURS, options.device), *product(options.peers, options.forms)], {}
+    for seed in options.seeds:
+        job, results = SHAPES[shape](seed), {}
         for name, form in entries:
-            length = Length(*(heat.length if name == OURS else heat.peer_length))
-            draws = run_alone(name, form, job, length, seed)
-            results[name] = Summary.of(draws)
+            draws, results[name] = converge(name, form, job, seed, options)
             rows[name, form, seed] = row = score(draws, results[name], results[OURS])
             figures = ", ".join(f"{key} {value:.4g}" for key, value in row.items())
-            print(f"{heat.shape}, seed {seed}, {name} {form}: {figures}", flush=True)
+            print(f"{shape}, seed {seed}, {name} {form}: {figures}", flush=True)
     return pd.DataFrame.from_dict(rows, "index").rename_axis(["sampler", "form", "seed"])
 
 
@@ -99,7 +115,7 @@ def summarise(shape: str, table: pd.DataFrame) -> None:
             continue
         ratios = ours[RATES] / agreeing[RATES].groupby("seed").max()
         spread = (f"{k} {r.median():.1f}× ({r.min():.1f}–{r.max():.1f})" for k, r in ratios.items())
-        converged = agreeing["rhat"].groupby("seed").min().max() < 1.01
+        converged = agreeing["rhat"].groupby("seed").min().max() < MAX_RHAT
         print(f"  over {name}{'' if converged else ' (not converged)'}: {', '.join(spread)}")
         share = (agreeing["of which warm-up"] / agreeing["seconds"]).max()
         print(f"    warm-up took up to {share:.0%} of its time")
@@ -107,18 +123,18 @@ def summarise(shape: str, table: pd.DataFrame) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="*", default=list(SHAPES), help=", ".join(SHAPES))
-    parser.add_argument("--seeds", type=int)
-    parser.add_argument("--peers", nargs="*", choices=[*JAX_PEERS, PYRO])
-    parser.add_argument("--forms", nargs="+", choices=FORMS)
-    parser.add_argument("--device", default="cpu", help="for bcimtl")
-    for option in ("--length", "--peer-length"):
-        parser.add_argument(option, type=int, nargs=2, metavar=("WARMUP", "DRAWS"))
+    add = parser.add_argument
+    add("shapes", nargs="*", default=["osman", "keirn", "physionet"], help=", ".join(SHAPES))
+    add("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    add("--peers", nargs="*", choices=[*JAX_PEERS, PYRO], default=JAX_PEERS)
+    add("--forms", nargs="+", choices=FORMS, default=["non-centred"], help="for the peers")
+    add("--device", default="cpu", help="for bcimtl")
+    add("--length", type=int, nargs=2, default=(200, 1000), metavar=("WARMUP", "DRAWS"))
+    add("--max-draws", type=int, default=8000, help="in a chain")
+    add("--max-seconds", type=float, default=300, help="expected of a repeated run")
     args = parser.parse_args()
     if unknown := set(args.shapes) - set(SHAPES):
         parser.error(f"there is no shape {unknown.pop()!r}")
-    given = {k: v for k, v in vars(args).items() if k in Heat._fields and v is not None}
     os.environ["JAX_NUM_CPU_DEVICES"] = str(N_CHAINS)
-    for heat in HEATS:
-        if heat.shape in args.shapes and not ("peers" in given and PYRO in heat.peers):
-            summarise(heat.shape, race(heat._replace(**given), args.device))
+    for each in args.shapes:
+        summarise(each, race(each, args))

@@ -17,28 +17,6 @@ class Length(NamedTuple):
     n_draws: int
 
 
-class Heat(NamedTuple):
-    """How one shape is raced."""
-
-    shape: str
-    seeds: int
-    length: tuple[int, int] = (200, 1000)
-    peer_length: tuple[int, int] = (200, 1000)
-    peers: tuple[str, ...] = JAX_PEERS
-    forms: tuple[str, ...] = ("non-centred",)
-
-
-# We run longer where R-hat needs it. A peer runs shorter only where it would take hours.
-HEATS = (
-    Heat("osman", 3),
-    Heat("osman", 1, peer_length=(150, 250), peers=(PYRO,)),
-    Heat("keirn", 2),
-    Heat("physionet", 3, length=(200, 2000)),
-    Heat("sine", 1, length=(200, 6000), peer_length=(200, 400), forms=("common-centred",)),
-    Heat("cohort", 1, length=(200, 2000), peer_length=(100, 100)),
-)
-
-
 class Draws(NamedTuple):
     """Arrays are (n_repeats, n_quantities, n_chains, n_draws)."""
 
