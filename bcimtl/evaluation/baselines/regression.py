@@ -97,7 +97,7 @@ class SpocRidge(RegressorMixin, BaseEstimator):
                 first = powers.reshape(*X.shape[:2], -1)[..., :count].reshape(len(X), -1)
                 predicted = Ridge(penalties).fit(first[train], copies).predict(first[test])
                 row += np.sum((predicted - y[test, None]) ** 2, axis=0)
-        count, penalty = np.unravel_index(errors.argmin(), errors.shape)
+        count, penalty = divmod(int(errors.argmin()), len(penalties))
         steps = SpocPowers(self.filter_counts[count]), Ridge(penalties[penalty])
         self.pipeline_ = make_pipeline(*steps).fit(X, y)
         return self
