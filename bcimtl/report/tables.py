@@ -122,7 +122,7 @@ def saved_table(study: StudyResult) -> TextTable | None:
         saved += " (not clear)" * bool(too_few(study) or row["needed_low"] <= used)
         rows.append([row["model"], size, *figures, saved if needed > used else "none"])
     header = ["Model", size_title(study), "Own trials", f"{alone} needs", "95% interval", "Saved"]
-    return TextTable("Trials of all classes together, for one subject", header, rows, 2)
+    return TextTable("Trials in all, for one subject", header, rows, 2)
 
 
 def subject_table(study: StudyResult, results: pd.DataFrame) -> TextTable:
