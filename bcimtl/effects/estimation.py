@@ -93,14 +93,14 @@ def _estimate(
     """The maps of one design. One that is another's negative is not computed again."""
     sample, terms = sample._replace(present=sample.present & design.rows[:, None]), design.terms
     is_mirrored = len(terms) == 2 and np.allclose(terms[0].weights, -terms[1].weights)
-    flips = draw_flips(design.rows)
+    flips = draw_flips(design)
     distinct = terms[:1] if is_mirrored else terms
     estimates = [_intervals(design, term, sample, interval) for term in distinct]
     values, scores = sample.values / sample.noise[:, None, None], []
     for term, (_, low, high) in zip(distinct, estimates, strict=True):
-        own, variances = term_scores(design, term, values, sample.present, sample.deviations, flips)
+        own = term_scores(design, term, values, sample.present, sample.deviations)
         signs = (low > 0) * 1 - (high < 0)
-        scores += [Scores(each, variances, side) for each, side in zip(own, signs, strict=True)]
+        scores += [Scores(each, side) for each, side in zip(own, signs, strict=True)]
     verdict = judge_maps(scores, scales, flips)
     clear = np.reshape(verdict.clear, (len(distinct), *sample.values.shape[1:]))
     found = []

@@ -1,13 +1,16 @@
 """Each subject's evidence for a term, and the sign flips that show what chance makes of it.
 
-Let a be the term's estimator with unit length, and r the residuals of the model in which the term
-is zero. Subject i's score in a cell is uᵢ = aᵢ rᵢ. If the term is zero, the scores are about as
-likely with their signs ε flipped (Hemerik, Goeman and Finos, 2020), which is the scheme of Freedman
-and Lane with flips for permutations. Each flip is divided by the length of what the other terms
-leave of εa, which removes the bias that they cause in small samples (De Santis et al., 2025).
+Let a be the term's estimator with unit length, and y the subjects' values over their SDs. For the
+common effect, subject i's score in a cell is uᵢ = aᵢ yᵢ. If all terms are zero, the scores are as
+likely with their signs flipped, so its test is exact however the subjects' variances differ.
+It is cautious if other terms are not zero.
 
-For the common effect, r is the data themselves. Its test is then exact if the other terms are zero,
-however the subjects' variances differ, and cautious if they are not.
+For a covariate or group, the model without it takes up k of the n degrees of freedom. Its n
+residuals are then correlated, and flipping them makes a test that is far too cautious. So the
+scores are uⱼ = (Qᵀa)ⱼ (Qᵀy)ⱼ, where the n − k orthonormal columns of Q span the residuals
+(Huh and Jhun, 2001). These are independent, and the test is exact, if y is normal with equal
+variances. Q is Theil's (1965), whose every column is as near as can be to one subject. That keeps
+the test close to its level when variances differ.
 """
 
 from collections.abc import Iterator
@@ -15,12 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import hadamard, polar, qr
 
 from bcimtl.effects.regression import by_subjects, project
 from bcimtl.effects.terms import Design, Term
 
-_N_FLIPS = 1000
-_FEWEST_TO_FLIP = 6  # Fewer subjects have under 20 distinct flips, so none could reach 5%.
+_N_BITS = 10
+_N_FLIPS = 2**_N_BITS
+_FEWEST_TO_FLIP = 6  # Fewer scores have under 20 distinct flips, so none could reach 5%.
+_SAME_CHOICE = 10  # how much every channel prefers the same subjects to have no score
+_LEAST_SHARE = 0.01  # of the average weight, so that Q is defined where a is zero
 _N_REWEIGHTINGS = 2
 _LEAST_DEVIATION = 0.25  # of the median subject's, so that nobody decides a test alone
 
@@ -35,58 +42,69 @@ class _NullFit(NamedTuple):
     residuals: NDArray  # (n_rows, n_contrasts, n_channels, n_frequencies, n_times)
 
 
-def draw_flips(rows: NDArray[np.bool_]) -> NDArray:
-    """Multipliers (n_subjects, n_flips) for the subjects of `rows`. The first changes nothing.
+def draw_flips(design: Design) -> NDArray:
+    """Multipliers (n_subjects, n_flips) for the scores of a design. The first changes nothing.
 
-    With too few subjects for signs, they are Gaussian. That is a rotation test (Langsrud, 2005),
+    The flips are a group: the product of any two is among them. That makes the test exact for
+    this one fixed set, which a random sample of flips is only on average over samples. With too
+    few scores for signs, the multipliers are Gaussian. That is a rotation test (Langsrud, 2005),
     which assumes that people vary normally.
     """
-    n, random = int(rows.sum()), np.random.default_rng(0)
-    if n < _FEWEST_TO_FLIP:
+    n, random = int(design.rows.sum()), np.random.default_rng(0)
+    if n - (design.matrix.shape[1] - 1 if design.trait else 0) < _FEWEST_TO_FLIP:
         own = random.standard_normal((n, _N_FLIPS))
-    elif 2 ** (n - 1) <= 1.1 * _N_FLIPS:  # A flip and its opposite give the same statistic.
-        own = 1 - 2 * (np.arange(2 ** (n - 1)) >> np.arange(n)[:, None] & 1)
-    else:
-        own = random.choice([-1, 1], (n, _N_FLIPS))
-    flips = np.ones((len(rows), own.shape[1]), np.float32)
-    flips[rows, 1:] = own[:, 1:]
+    else:  # The first 11 rows hold every flip of 11 subjects, or its equivalent, the opposite.
+        free = np.r_[0, 2 ** np.arange(_N_BITS)]
+        others = random.permutation(np.setdiff1d(np.arange(_N_FLIPS), free))
+        own = hadamard(min(_N_FLIPS, 2 ** (n - 1)), np.int8)[np.resize(np.r_[free, others], n)]
+    flips = np.ones((len(design.rows), own.shape[1]), np.float32)
+    flips[design.rows, 1:] = own[:, 1:]
     return flips
 
 
 def term_scores(
-    design: Design,
-    term: Term,
-    values: NDArray,
-    present: NDArray[np.bool_],
-    deviations: NDArray,
-    flips: NDArray,
-) -> tuple[NDArray, NDArray]:
-    """The scores, and the squared length (n_channels, n_flips) of each flip.
+    design: Design, term: Term, values: NDArray, present: NDArray[np.bool_], deviations: NDArray
+) -> NDArray:
+    """The scores (n_contrasts, n_channels, n_frequencies, n_times, n_subjects).
 
-    `values` are (n_subjects, n_contrasts, n_channels, n_frequencies, n_times), and the scores have
-    the subjects last. Each channel has its own fit, to the subjects who are `present` there, so a
-    cap that goes with a group cannot pass for an effect. `deviations` are a first guess at each
-    subject's SD.
+    `values` have the subjects first. Each channel has its own fit, to the subjects who are
+    `present` there, so a cap that goes with a group cannot pass for an effect. `deviations` are a
+    first guess at each subject's SD.
     """
     for _ in range(_N_REWEIGHTINGS):
         deviations = _reweighted(_null_fits(design, term, values, present, deviations), deviations)
     if design.trait is None:  # Any weights are valid here, and flatter ones suit people who differ.
         deviations = np.hypot(deviations, 1)
-    scores = np.zeros(values.shape, np.float32)
-    variances = np.zeros((values.shape[2], flips.shape[1]), np.float32)
+    scores, preferences = np.zeros(values.shape, np.float32), np.ones(len(values))
     for fit in _null_fits(design, term, values, present, deviations):
-        own = fit.estimator[:, None, None, None, None] * fit.residuals
-        scores[np.ix_(fit.rows, np.arange(values.shape[1]), fit.channels)] = own
-        flipped = fit.estimator[:, None] * flips[fit.rows]
-        left = np.sum(flipped**2, axis=0) - np.sum((fit.nuisance.T @ flipped) ** 2, axis=0)
-        variances[fit.channels] = left.clip(min=1e-6)
-    return np.ascontiguousarray(np.moveaxis(scores, 0, -1)), variances
+        kept, basis = _theil_basis(fit, preferences[fit.rows])
+        if (preferences == 1).all():
+            preferences[np.delete(fit.rows, kept)] = _SAME_CHOICE
+        own = np.tensordot((basis * (fit.estimator @ basis)).T, fit.residuals, 1)
+        scores[np.ix_(fit.rows[kept], np.arange(values.shape[1]), fit.channels)] = own
+    return np.ascontiguousarray(np.moveaxis(scores, 0, -1))
+
+
+def _theil_basis(fit: _NullFit, preferences: NDArray) -> tuple[NDArray, NDArray]:
+    """The n − k rows that keep a score, and Q (n, n − k).
+
+    The other k rows are those that say much about the other terms and little about this one. The
+    subjects who weigh most in the estimate, as in a small group, are mixed least with others.
+    """
+    n, k = fit.nuisance.shape
+    if not k:
+        return np.arange(n), np.eye(n)
+    sizes = np.sqrt(fit.estimator**2 + _LEAST_SHARE / n)
+    merits = preferences / np.sqrt(fit.estimator**2 + 1 / n)
+    kept = np.sort(qr(fit.nuisance.T * merits, mode="r", pivoting=True)[1][k:])
+    residual_maker = np.eye(n) - fit.nuisance @ fit.nuisance.T
+    return kept, polar((residual_maker * sizes)[:, kept])[0]
 
 
 def _null_fits(
     design: Design, term: Term, values: NDArray, present: NDArray[np.bool_], deviations: NDArray
 ) -> Iterator[_NullFit]:
-    for rows, channels in by_subjects(present):
+    for rows, channels in sorted(by_subjects(present), key=lambda each: -len(each[0])):
         if fit := project(design.matrix[rows], term.weights, deviations[rows]):
             nuisance = fit.nuisance if design.trait else fit.basis[:, :0]
             y = values[:, :, channels][rows]
@@ -99,7 +117,7 @@ def _null_fits(
 def _reweighted(fits: Iterator[_NullFit], deviations: NDArray) -> NDArray:
     """Each subject's SD (n_subjects,), from their median residual at each channel.
 
-    The lengths of the flips assume equal variances, and thousands of cells make them so, also in
+    The test is exact for equal variances, and thousands of cells make them so, also in
     a small and noisy group. A mean for the median would take weight from those who respond most.
     """
     sums, counts = np.zeros((2, len(deviations)))

@@ -38,7 +38,6 @@ class Scores(NamedTuple):
     """One map's scores. Those of a subject who lacks a channel are zero."""
 
     values: NDArray  # (n_channels, n_frequencies, n_times, n_subjects), in units of trial noise
-    variances: NDArray  # (n_channels, n_flips) the squared length of each flip, or 0 if untested
     signs: NDArray  # (n_channels, n_frequencies, n_times) of the cell's own interval, or 0
 
 
@@ -119,15 +118,16 @@ def _statistics(scores: Scores, scale: Scale, flips: NDArray) -> NDArray:
     own, usual = _spreads(windows, scale.variances[scale.centres])
     scaled = (windows / own[..., None]).reshape(len(windows), -1, len(flips))
     ratios = (own / usual).reshape(len(windows), -1, 1)
-    variances = scale.channels.weights[scale.channels.centres] ** 2 @ scores.variances
-    lengths = np.sqrt(variances.clip(min=1e-12) / variances[:, :1].clip(min=1e-12))
+    # Only a rotation changes the length of the multipliers of those who have a score.
+    used = scores.values.any(axis=(0, 1, 2))
+    if used.any():
+        flips = flips / np.sqrt(np.mean(flips[used] ** 2, axis=0))
     found = np.zeros((3, flips.shape[1]))
     step = max(1, _BATCH // scaled.shape[1] // flips.shape[1])
     for first in range(0, len(scaled), step):
         batch = slice(first, first + step)
         sums = scaled[batch] @ flips
         np.abs(sums, out=sums)
-        sums /= lengths[batch, None]
         found[0] = np.maximum(found[0], sums.max(axis=(0, 1)))
         found[1] = np.maximum(found[1], np.max(sums * ratios[batch], axis=(0, 1)))
         sums -= _MASS_FROM

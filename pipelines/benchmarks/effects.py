@@ -67,10 +67,18 @@ class Scenario:
     is_skewed: bool = False  # whether the covariate is log-normal, and higher in patients
     missing: float = 0.0  # the share of each subject's channels that is flat
     terms: tuple[str, ...] = ("age", "group")
+    is_power: bool = False  # whether the classes differ in power, by so many dB, over 1.5 s
+
+    @property
+    def planted(self) -> NDArray:
+        """The effect's shape (n_channels, 1, n_times). In power it is the same at all times."""
+        shape = SHAPES[self.shape][:, None]
+        return shape.max(axis=2, keepdims=True) if self.is_power else shape
 
     def draw(self, seed: int) -> tuple[SubjectMaps, dict[str, NDArray]]:
         """The maps, and each term's true map for the second class less the first."""
-        rng, n, shape = np.random.default_rng(seed), self.n_subjects, SHAPES[self.shape]
+        rng, n, shape = np.random.default_rng(seed), self.n_subjects, self.planted[:, 0]
+        n_samples = 150 if self.is_power else len(TIMES)
         is_patient, age = np.arange(n) < self.n_patients, rng.standard_normal(n)
         age = np.exp(age + 0.7 * is_patient) if self.is_skewed else age
         sizes = self.slope * (age - age.mean()) + self.difference * (is_patient - is_patient.mean())
@@ -78,7 +86,7 @@ class Scenario:
         mixing /= np.linalg.norm(mixing, axis=1, keepdims=True)
 
         def noise(count: int) -> NDArray:
-            white = mixing @ rng.standard_normal((count, len(mixing), len(TIMES) + 10))
+            white = mixing @ rng.standard_normal((count, len(mixing), n_samples + 10))
             return lfilter([0.6], [1, -0.8], white)[..., 10:]
 
         cohort = []
@@ -86,17 +94,21 @@ class Scenario:
             codes = np.arange(rng.integers(16, 48)) % 2
             X = 8 * rng.lognormal(0, 0.3) * self.patients_noise**patient * noise(len(codes))
             own = self.spread * rng.standard_normal() * shape + 0.5 * noise(1)[0]
-            X[codes == 1] += size * shape + self.patients_spread**patient * own
+            if self.is_power:  # A person's own change varies over time, and shifts all channels.
+                own = own + self.spread * rng.standard_normal() / 2
+            change = size * shape + self.patients_spread**patient * own
+            X[codes == 1] = X[1::2] * 10 ** (change / 20) if self.is_power else X[1::2] + change
             X[:, rng.random(len(mixing)) < self.missing] = 0
             cohort.append(([Signals(1e-6 * X, SFREQ, CAP.names, 0.0)], codes))
         traits = {
             "covariates": pd.DataFrame({"age": age}),
             "subject_groups": pd.DataFrame({"group": np.where(is_patient, "patient", "control")}),
         }
-        measure = plan_measure("waveform", (0, 12), (), cohort[0][0])
+        kind = ("spectrogram", (8, 30)) if self.is_power else ("waveform", (0, 12))
+        measure = plan_measure(*kind, (), cohort[0][0])
         maps = gather_maps(cohort, np.arange(n), np.arange(2), CAP, measure, read_traits(traits))
         truth = {"common": self.common, "age": self.slope, "patient": self.difference}
-        return maps, {term: size * shape for term, size in truth.items()}
+        return maps, {term: size * self.planted for term, size in truth.items()}
 
     def run(self, seed: int) -> list[dict]:
         """For each term, what was found, what was covered, and where the clear cells lay."""
@@ -105,7 +117,7 @@ class Scenario:
         effects = estimate_effects(maps, contrast=(1, 0), reference=reference, terms=self.terms)
         rows = []
         for found in effects.maps:
-            true, planted = truth[found.term][:, None], SHAPES[self.shape][:, None]
+            true, planted = truth[found.term], np.broadcast_to(self.planted, found.value.shape)
             covered = (found.low <= true) & (true <= found.high)
             rows.append(
                 {
@@ -132,8 +144,14 @@ NULLS = {
         common=5, difference=4, missing=0.01, **UNEQUAL
     ),
     "common and covariate effects": Scenario(common=5, slope=2, **UNEQUAL),
+    "time-frequency": Scenario(spread=0.5, is_power=True),
+    "time-frequency, common and group effects": Scenario(
+        common=1, difference=1, spread=0.5, is_power=True
+    ),
 }
 PLANTED = {
+    "nothing": Scenario(terms=()),
+    "nothing, between groups": Scenario(terms=("group",)),
     "broad": Scenario(common=1.5, terms=()),
     "focal": Scenario(common=2.8, shape="focal", terms=()),
     "broad, people vary much": Scenario(common=3.5, spread=6, terms=()),
@@ -167,6 +185,9 @@ def cluster_test(maps: SubjectMaps, is_patient: NDArray | None, n_permutations: 
             seed=0,
             **options,
         )
+        # Between groups, MNE 1.13 compares clusters of either sign with the permutations' largest
+        # positive one. Undoubled, its p-values give about 10% false positives.
+        p_values = np.minimum(2 * p_values, 1)
     return p_values, [np.moveaxis(mask.reshape(X.shape[1:]), -1, 0) for mask in masks]
 
 
@@ -174,7 +195,7 @@ def cluster_row(scenario: Scenario, seed: int) -> dict:
     """As `Scenario.run`, for MNE's test."""
     is_patient = np.arange(scenario.n_subjects) < scenario.n_patients if scenario.terms else None
     p_values, masks = cluster_test(scenario.draw(seed)[0], is_patient, 200)
-    planted = SHAPES[scenario.shape][:, None] > 0
+    planted = scenario.planted > 0
     clear = sum((m for m, p in zip(masks, p_values, strict=True) if p <= 0.05), 0 * planted) > 0
     inside = clear[planted].sum()
     return {"clear": clear.any(), "found": inside > 0, "marked": clear.sum(), "inside": inside}
@@ -198,8 +219,8 @@ def power(n_cohorts: int) -> None:
         for method, rows in methods.items():
             means = pd.DataFrame(rows).mean(numeric_only=True)
             print(
-                f"{name}, {method}: found {means['found']:.0%}; marks {means['marked']:.1f} "
-                f"cells, {means['inside'] / means['marked']:.0%} of them in the effect",
+                f"{name}, {method}: any cell {means['clear']:.1%}; found {means['found']:.1%}; "
+                f"marks {means['marked']:.1f} cells, {means['inside']:.1f} of them in the effect",
                 flush=True,
             )
 

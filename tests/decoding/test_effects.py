@@ -187,7 +187,7 @@ def test_findings_give_the_peak_and_the_extent(cohort):
     effects = cohort.effect_maps(contrast=("target", "other"), reference="control")
     found = effects.findings().query("term == 'patient'").iloc[0]
     assert found["channels"] == ["Fz"]
-    assert found["tmin"] < 0.3 < found["tmax"]
+    assert 0.25 <= found["tmin"] <= 0.3 <= found["tmax"] <= 0.35
     assert found["value"] == effects.get("patient").value.max()
 
 

@@ -13,7 +13,8 @@ from bcimtl import InputError
 from bcimtl.data.positions import directions
 from bcimtl.effects import SubjectMaps, estimate_effects
 from bcimtl.effects.regression import regress
-from bcimtl.effects.terms import read_traits
+from bcimtl.effects.scores import draw_flips
+from bcimtl.effects.terms import designs, read_traits
 
 CHANNELS = ["C3", "C1", "C2", "C4"]
 
@@ -84,6 +85,23 @@ def test_null_cohorts_seldom_have_a_clear_cell(n, n_patients):
         y = (noise(n, seed) + noise(n, seed + 100)[:, :1, :1]) * (1 + 2 * is_patient[:, None, None])
         alarms.append([each.clear.any() for each in effects_of(y, **traits).maps])
     assert np.sum(alarms, axis=0).max() < 9
+
+
+def test_a_covariates_p_values_are_uniform_in_a_small_cohort():
+    """Flipping the correlated residuals themselves leaves 7% below 0.25, not 25%."""
+    p_values = []
+    for rng in map(np.random.default_rng, range(100)):
+        traits = {"covariates": {"age": rng.lognormal(size=9), "ill": np.arange(9) % 2}}
+        p_values.append(effects_of(rng.normal(5, 1, (9, 4, 40)), **traits).get("age").p_value)
+    assert stats.kstest(p_values, "uniform").pvalue > 0.01
+
+
+@pytest.mark.parametrize("n", [6, 11, 12, 40])
+def test_the_flips_are_a_group(n):
+    flips = draw_flips(designs([], np.ones(n, bool))[0]).T
+    distinct = {each.tobytes() for each in flips}
+    assert len(distinct) == min(1024, 2 ** (n - 1))
+    assert all({each.tobytes() for each in flips * one} == distinct for one in flips[::31])
 
 
 def test_a_strong_focal_effect_does_not_mark_its_neighbours():
