@@ -141,6 +141,8 @@ class Effects:
             nave=int(found.n_subjects.max()),
             verbose=False,
         )
+        # MNE rounds the first time to a whole sample, which that of a decimated map need not be.
+        evoked.shift_time(self.times[0], relative=False)
         return evoked, found.clear[found.channels, 0]
 
     def to_tfr(

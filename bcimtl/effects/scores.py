@@ -7,10 +7,10 @@ It is cautious if other terms are not zero.
 
 For a covariate or group, the model without it takes up k of the n degrees of freedom. Its n
 residuals are then correlated, and flipping them makes a test that is far too cautious. So the
-scores are uⱼ = (Qᵀa)ⱼ (Qᵀy)ⱼ, where the n − k orthonormal columns of Q span the residuals
-(Huh and Jhun, 2001). These are independent, and the test is exact, if y is normal with equal
-variances. Q is Theil's (1965), whose every column is as near as can be to one subject. That keeps
-the test close to its level when variances differ.
+scores are uⱼ = (Qᵀa)ⱼ (Qᵀy)ⱼ, where the n − k orthonormal columns of Q span the residuals. These
+are independent, and the test is exact, if y is normal with equal variances. As in Theil's BLUS
+residuals, each column of Q is as near as can be to one subject. That keeps the test near its level
+when variances differ.
 """
 
 from collections.abc import Iterator

@@ -213,5 +213,5 @@ def _problem_among(
     involved = dict.fromkeys(owners[np.abs(axes[:, 0]) > 0.02].tolist())
     return (
         f"{listing(involved)} are collinear: one follows from the rest, so their effects cannot "
-        "be told apart."
+        f"be told apart. Without {trait.name!r}, the others' effects include its own."
     )

@@ -74,8 +74,8 @@ def _term(study: StudyResult, test: Any) -> Iterator[str]:
     rows, findings = (t[t["term"] == test.term] for t in (study.effects, study.findings))
     meaning, is_clear = rows["meaning"].iloc[0], len(findings) > 0
     if test.term == COMMON:
-        share = "share a clear" if is_clear else "share no clear"
-        verdict = f"The {test.n_subjects} subjects {share} difference between the classes"
+        differ = "clearly differ" if is_clear else "do not clearly differ"
+        verdict = f"On average over {test.n_subjects} subjects, the classes {differ}"
     elif study.traits is not None and test.term in study.traits:
         depends = "clearly depends" if is_clear else "does not clearly depend"
         verdict = f"The difference between the classes {depends} on “{test.term}”"
@@ -86,7 +86,7 @@ def _term(study: StudyResult, test: Any) -> Iterator[str]:
     if not is_clear:
         margin = significant(((rows["high"] - rows["low"]) / 2).median(), 2)
         width = f"±{margin}{NO_BREAK}{unit}"
-        yield f"A small effect could be missed: a typical 90% interval is {width}."
+        yield f"That does not rule out an effect: a typical 90% interval is {width}."
         if test.term == COMMON:
             yield "Each person's classes may also differ in a way of their own."
     shown = leading_findings(study, test.term)

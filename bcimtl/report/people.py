@@ -61,7 +61,10 @@ def _responses(study: StudyResult) -> Iterator[str]:
     if (table := study.responses) is None:
         return
     table = table.dropna(subset="strength")
-    yield f"Of {len(table)} subjects, {table['clear'].sum()} clearly show the others' response."
+    yield (
+        f"Taken one by one, {table['clear'].sum()} of {len(table)} subjects clearly show the "
+        "others' response."
+    )
     if table["latency"].count() > 1:
         first, last = table["latency"].agg(["min", "max"])
         yield f"In them it peaks at {first:.2f} to {last:.2f}{NO_BREAK}s."

@@ -1,5 +1,7 @@
 """Terms, intervals and the test, on maps that are drawn directly."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,6 +104,13 @@ def test_the_flips_are_a_group(n):
     distinct = {each.tobytes() for each in flips}
     assert len(distinct) == min(1024, 2 ** (n - 1))
     assert all({each.tobytes() for each in flips * one} == distinct for one in flips[::31])
+
+
+def test_an_evoked_keeps_times_that_lie_between_whole_samples():
+    """Epochs from -0.2 s at 256 Hz have such times once they are halved."""
+    times = (np.arange(12) - 25.5) / 128
+    effects = estimate_effects(replace(maps_of(noise(6)), times=times), contrast=(1, 0))
+    assert_allclose(effects.to_evoked()[0].times, times)
 
 
 def test_a_strong_focal_effect_does_not_mark_its_neighbours():

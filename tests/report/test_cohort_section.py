@@ -73,6 +73,14 @@ def test_planted_effects_are_found_with_their_place_sign_and_size(model):
     assert re.search(f"strength differs by [+]\\S+\\sµV for “{SICK} − control”", text_of(study))
 
 
+def test_the_response_to_a_code_has_no_latency_in_a_study_without_a_cohorts_decoder():
+    settings = {"codes": {"hit": "11010010", "miss": "10100011"}, "frame_rate": 25}
+    model = {"kind": "decoder", "paradigm": "cvep", "sharing": "stl", "band": [2, 20], **settings}
+    responses = quick(cohort_of(6), models={"alone": model}).responses
+    assert responses["clear"].all()
+    assert responses["latency"].isna().all()
+
+
 def test_the_outputs_hold_the_tables_and_keep_labels_as_text(tmp_path):
     study = study_of("decoder")
     names = {path.name for path in report.write_outputs(study, tmp_path)}
@@ -103,7 +111,7 @@ def test_noise_is_drawn_but_nothing_is_claimed():
     cohort = Cohort.from_arrays(X, y, np.repeat(IDS[:6], 16), sfreq=64, ch_names=CHANNELS)
     study = quick(cohort, BandPower(), ["discriminant"])
     assert study.findings.empty
-    assert "share no clear difference" in text_of(study)
+    assert "the classes do not clearly differ" in text_of(study)
     assert "nothing is clear" in report.plot_effects(study).subfigs[0].get_suptitle()
 
 

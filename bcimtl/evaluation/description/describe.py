@@ -12,6 +12,7 @@ from bcimtl.decoding import Decoder
 from bcimtl.effects import cautions
 from bcimtl.effects.cautions import Caution
 from bcimtl.errors import InputError
+from bcimtl.evaluation.alone import decoder_in
 from bcimtl.evaluation.assessment import FittedStudy
 from bcimtl.evaluation.description import maps
 from bcimtl.evaluation.description.outlook import outlook
@@ -102,6 +103,9 @@ def _read_maps(study: FittedStudy, progress: Progress) -> Tables:
     cohort, classes, reduced = study.data.source, study.classes, study.maker.reduced
     if not (isinstance(cohort, Cohort) and study.probe):
         return {}
+    # The response to a code has no one peak to time.
+    parts = [*study.features, *(decoder_in(each) or each for each in study.models.values())]
+    has_codes = any(getattr(each, "codes", None) is not None for each in parts)
 
     def tables() -> Tables:
         axes = [each.axes for each in reduced.outlines.values()]
@@ -109,7 +113,7 @@ def _read_maps(study: FittedStudy, progress: Progress) -> Tables:
         try:
             measure = maps.measure_like(study.probe[0].feature, cohort, axes)
             found = maps.read_maps(cohort, classes, measure, axes)
-            return maps.map_tables(found, has_peak=found.unit != "dB")
+            return maps.map_tables(found, has_peak=found.unit != "dB" and not has_codes)
         except InputError as error:
             return notes(f"The maps of the effects are left out. {error}")
         finally:
@@ -119,7 +123,7 @@ def _read_maps(study: FittedStudy, progress: Progress) -> Tables:
         (n, each.hashes, each.axes, each.table["label"].tolist())
         for n, each in reduced.outlines.items()
     ]
-    settings = study.probe[0].key, cohort.epoching, cohort.groups, cohort.covariates
+    settings = study.probe[0].key, cohort.epoching, cohort.groups, cohort.covariates, has_codes
     return cached(study.cache, digest("maps", samples, settings), tables)
 
 
