@@ -1,6 +1,6 @@
 """The error rates, power and speed of `Decoder.effects`, and what it finds in real cohorts.
 
-python pipelines/benchmarks/effects.py {errors,power,speed} [--cohorts N]
+python pipelines/benchmarks/effects.py {errors,power,speed} [--cohorts N] [--only SCENARIO ...]
 python pipelines/benchmarks/effects.py {physionet,pictures} [--out FOLDER]
 
 `errors` and `power` measure simulated epochs as `Decoder.fit` does, but skip its model, which
@@ -201,17 +201,19 @@ def cluster_row(scenario: Scenario, seed: int) -> dict:
     return {"clear": clear.any(), "found": inside > 0, "marked": clear.sum(), "inside": inside}
 
 
-def errors(n_cohorts: int) -> None:
+def errors(n_cohorts: int, only: list[str] | None) -> None:
     """How often each term has a clear cell, and how often its intervals cover the truth, in %."""
-    for name, scenario in NULLS.items():
+    for name in only or NULLS:
+        scenario = NULLS[name]
         rows = pd.DataFrame([row for seed in range(n_cohorts) for row in scenario.run(seed)])
         shares = rows.groupby("term", sort=False)[["clear", "covered", "peak covered"]].mean()
         print(f"\n{name}\n{(100 * shares).round(1).T.to_string()}", flush=True)
 
 
-def power(n_cohorts: int) -> None:
+def power(n_cohorts: int, only: list[str] | None) -> None:
     """How often a planted effect is found, and the share of marked cells that lie in it, in %."""
-    for name, scenario in PLANTED.items():
+    for name in only or PLANTED:
+        scenario = PLANTED[name]
         methods = {
             "effects": [scenario.run(seed)[-1] for seed in range(n_cohorts)],
             "MNE": [cluster_row(scenario, seed) for seed in range(n_cohorts)],
@@ -272,13 +274,14 @@ def physionet(out: Path) -> None:
         print(f"\n{effects.get().label}, {name} reference")
         describe(effects, "common", cluster_test(decoder.subject_maps_, None, 1000)[0])
         tfr, clear = effects.to_tfr()
+        scalp = {"units": "dB", "cbar_fmt": "%.2f"}
         figure, axes = plt.subplots(2, 2, figsize=(9, 7), layout="constrained")
         for channel, own in zip(("C3", "C4"), axes[0], strict=True):
             mask = clear[tfr.ch_names.index(channel)]
             tfr.plot(channel, mask=mask, mask_style="contour", vlim=(-1, 1), axes=own, show=False)
             own.set_title(channel)
         for (low, high), own in zip(((8, 13), (14, 30)), axes[1], strict=True):
-            tfr.plot_topomap(fmin=low, fmax=high, vlim=(-0.5, 0.5), axes=own, show=False)
+            tfr.plot_topomap(fmin=low, fmax=high, vlim=(-0.5, 0.5), axes=own, show=False, **scalp)
             own.set_title(f"{low} to {high} Hz")
             means = tfr.get_data(["C3", "C4"], fmin=low, fmax=high).mean(axis=(1, 2))
             print(f"{low} to {high} Hz: C3 {means[0]:+.2f} dB, C4 {means[1]:+.2f} dB")
@@ -312,12 +315,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["errors", "power", "speed", "physionet", "pictures"])
     parser.add_argument("--cohorts", type=int, default=500)
+    parser.add_argument("--only", nargs="+", choices=[*NULLS, *PLANTED], metavar="SCENARIO")
     parser.add_argument("--out", type=Path, default=Path(), help="the folder for figures")
     arguments = parser.parse_args()
     mne.set_log_level("error")
     parts = {
-        "errors": lambda: errors(arguments.cohorts),
-        "power": lambda: power(arguments.cohorts),
+        "errors": lambda: errors(arguments.cohorts, arguments.only),
+        "power": lambda: power(arguments.cohorts, arguments.only),
         "speed": speed,
         "physionet": lambda: physionet(arguments.out),
         "pictures": lambda: pictures(arguments.out),

@@ -1,6 +1,7 @@
 """Terms, intervals and the test, on maps that are drawn directly."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,13 @@ def test_a_covariates_p_values_are_uniform_in_a_small_cohort():
         traits = {"covariates": {"age": rng.lognormal(size=9), "ill": np.arange(9) % 2}}
         p_values.append(effects_of(rng.normal(5, 1, (9, 4, 40)), **traits).get("age").p_value)
     assert stats.kstest(p_values, "uniform").pvalue > 0.01
+
+
+def test_the_common_effect_is_clear_for_at_most_5_percent_of_the_datas_signs():
+    """Under the null, each pattern of signs is as likely as any other."""
+    y = noise(7) * np.arange(1, 8)[:, None, None]
+    signs = np.array(list(product([1], *[[1, -1]] * 6)))[..., None, None]
+    assert sum(effects_of(y * each).get().clear.any() for each in signs) == int(0.05 * 64)
 
 
 @pytest.mark.parametrize("n", [6, 11, 12, 40])
