@@ -77,6 +77,7 @@ class Hierarchy:
         self.moving = tree.free * (tree.add_leaves(new(1, 1, tree.n_factors), leaves) == 0)
         self.factor_scales = 0.3 * self.moving.expand(batch[0], 1, -1)
         self._origin = log_factors.clone()
+        self.factor_slopes = torch.zeros_like(log_factors)  # in the log factors themselves
 
         self._half_counts, self._masses = tree.counts / 2, _split(self.mass, grids)
         self._curvature, self._scale, self._prior_share, self._work = new(4, *batch, tree.n_leaves)
@@ -139,9 +140,10 @@ class Hierarchy:
         halves, half_alphas = self._half_counts, self.tree.half_alphas
         by_leaf = self._work.addcmul_(self.tree.counts, self.mass)
         torch.addcmul(halves, self._prior_share, by_leaf, value=-0.5, out=by_leaf)
-        by_factor = torch.addcmul(half_alphas, half_alphas, self.log_factors.exp(), value=-1)
-        self.tree.add_leaves(by_factor, by_leaf)
-        torch.mul(by_factor, self.factor_scales, out=self._factor_gradient)
+        slopes = self.factor_slopes
+        torch.addcmul(half_alphas, half_alphas, self.log_factors.exp(), value=-1, out=slopes)
+        self.tree.add_leaves(slopes, by_leaf)
+        torch.mul(slopes, self.factor_scales, out=self._factor_gradient)
 
     def log_density(self) -> Tensor:
         """The value where it was last differentiated, (n_fits, n_chains)."""
@@ -168,10 +170,6 @@ class Hierarchy:
     def leaf_precisions(self) -> Tensor:
         """The prior precisions, (n_fits, n_chains, n_leaves)."""
         return self.tree.log_precisions(self.log_factors).exp_()
-
-    def factor_slopes(self) -> Tensor:
-        """The current gradient in the log factors themselves."""
-        return self._factor_gradient / self.factor_scales.clamp(min=1e-9)
 
     def _update_scales(self) -> None:
         precision = self.leaf_precisions()

@@ -36,8 +36,13 @@ GIBBS_SPACING = 4
 def warm_up(kernel: Kernel, n_iterations: int) -> None:
     """Run `kernel` for `n_iterations` and leave it tuned."""
     ends = sorted({round(share * n_iterations) for share in WINDOW_ENDS})
-    for start, end in pairwise(ends):
-        moments, descending = _RunningMoments(kernel), start == 0
+    for window, (start, end) in enumerate(pairwise(ends)):
+        moments, descending = _RunningMoments(kernel), window == 0
+        if window == 1:
+            # On many trials the weights are still far from the posterior, and their pull would
+            # fling the sigmas so high that the units saturate. So those take Gibbs updates only.
+            kernel.hierarchy.factor_scales.zero_()
+            kernel.hierarchy.enter()
         for iteration in range(end - start):
             if descending:
                 # Chains start far above the posterior. A long trajectory would turn that height
@@ -93,7 +98,7 @@ class _RunningMoments:
             "position²": hierarchy.position**2,
             "log_factor": hierarchy.log_factors,
             "log_factor²": hierarchy.log_factors.double() ** 2,
-            "slope²": hierarchy.factor_slopes() ** 2,
+            "slope²": hierarchy.factor_slopes**2,
         }
         self._n += 1
         for name, value in values.items():

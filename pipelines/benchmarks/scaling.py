@@ -1,8 +1,9 @@
 """How the overlay network's time and memory grow with the subjects and with the trials.
 
-python pipelines/benchmarks/scaling.py
+python pipelines/benchmarks/scaling.py [SUBJECTSxTRIALS ...] [--seeds N ...]
 """
 
+import argparse
 import time
 import warnings
 
@@ -12,18 +13,17 @@ from fresh import in_fresh_process, peak_gigabytes
 from bcimtl import OverlayClassifier
 
 N_FEATURES = 231
-SIZES = [(20, 30, {}), (200, 30, {}), (20, 300, {}), (1000, 100, {"n_warmup": 20, "n_draws": 60})]
-"""Subjects, trials and settings. The last run is short, but long enough to fill the store."""
+SIZES = ["20x30", "200x30", "20x300"]
 
 
-def measure(n_subjects: int, n_trials: int, settings: dict[str, int]) -> str:
+def measure(n_subjects: int, n_trials: int, seed: int) -> str:
     """A default fit to noisy linear rules, and the prediction of a thousand trials."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n_subjects, n_trials, N_FEATURES))
     rules = rng.normal(size=N_FEATURES) + 0.4 * rng.normal(size=(n_subjects, 1, N_FEATURES))
     y = (X * rules).sum(axis=-1) / N_FEATURES**0.5 + rng.logistic(size=X.shape[:2]) > 0
     X, subjects = np.vstack(X), np.arange(n_subjects).repeat(n_trials)
-    model, start = OverlayClassifier(random_state=0, **settings), time.perf_counter()
+    model, start = OverlayClassifier(random_state=seed), time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         model.fit(X, y.ravel(), subjects)
         seconds = time.perf_counter() - start
@@ -37,5 +37,10 @@ def measure(n_subjects: int, n_trials: int, settings: dict[str, int]) -> str:
 
 
 if __name__ == "__main__":
-    for size in SIZES:
-        print(in_fresh_process(measure, *size), flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", default=SIZES, help="such as 1000x100")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="of the sampler")
+    options = parser.parse_args()
+    for size in options.sizes:
+        for seed in options.seeds:
+            print(in_fresh_process(measure, *map(int, size.split("x")), seed), flush=True)

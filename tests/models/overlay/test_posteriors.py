@@ -117,3 +117,16 @@ def test_matches_neals_software(name):
     assert len(errors) == len(medians)
     assert gap.max() < 0.02
     assert abs(errors).max() < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_warm_up_on_many_trials_leaves_no_chain_with_saturated_units(seed):
+    rng, n_trials, n_features = np.random.default_rng(0), 20_000, 231
+    X = rng.normal(size=(n_trials, n_features))
+    y = X @ rng.normal(size=n_features) / n_features**0.5 + rng.logistic(size=n_trials) > 0
+    model = OverlayClassifier(sharing="pooled", n_warmup=100, n_draws=10, random_state=seed)
+    sigmas = model.fit(X, y).to_xarray()["input_hidden"]
+    # The rule is linear, so the SD of a unit's input must stay near its prior's, which is 1.
+    assert sigmas.max() * n_features**0.5 < 3
