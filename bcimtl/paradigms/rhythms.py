@@ -127,21 +127,21 @@ class Rhythms(InterpretableFeatures):
         x, covariances = self.components.T @ signals.data, reference.covariances
         whiteners, n_components = power(covariances, -0.5), x.shape[1]
         coefficients, nulls, whitened = dct(x), self._null_spaces(x @ x.mT), []
-        deficient = coefficients[list(nulls)]
         bands = zip(whiteners, covariances @ whiteners, self._responses(signals), strict=True)
         for whitener, root, response in bands:
             windows = _windows(self.sources.T @ whitener @ coefficients * response, self.n_windows)
             own = np.stack([_covariances(each) for each in windows], axis=1)
             # As in `_filled`, where the reference is now the identity.
-            white = (whitener @ deficient).astype(np.float32) * response.astype(np.float32)
-            windows = _windows(white, self.n_windows)
-            totals = np.transpose([np.vecdot(x, x).sum(axis=1) / x.shape[2] for x in windows])
-            for (trial, null), total in zip(nulls.items(), totals, strict=True):
+            for trials, null in nulls:
+                white = (whitener @ coefficients[trials]).astype(np.float32)
+                windows = _windows(white * response.astype(np.float32), self.n_windows)
+                totals = np.transpose([np.vecdot(x, x).sum(axis=1) / x.shape[2] for x in windows])
                 cross = root @ null
                 seen = self.sources.T @ cross
-                usual = seen @ np.linalg.solve(cross.T @ cross, seen.T)
-                n_live = n_components - null.shape[1]
-                own[trial] += np.multiply.outer(total / n_live if n_live else 1 + total, usual)
+                usual = seen @ np.linalg.solve(cross.mT @ cross, seen.mT)
+                n_live = n_components - null.shape[2]
+                levels = totals / n_live if n_live else 1 + totals
+                own[trials] += levels[..., None, None] * usual[:, None]
             whitened.append(own)
         return self._logarithms(np.stack(whitened, axis=1), reference)
 
@@ -227,17 +227,21 @@ class Rhythms(InterpretableFeatures):
         below = [fade(frequencies, edge / reach, edge * reach) ** 2 for edge in self.edges[1:-1]]
         return [np.sqrt(upper - lower) for lower, upper in pairwise([0 * frequencies, *below, 1])]
 
-    def _null_spaces(self, covariances: NDArray) -> dict[int, NDArray]:
-        """The empty directions (n, n_empty) of those trials' covariances (n, n) that have any."""
-        found, identity = {}, np.eye(covariances.shape[1])
+    def _null_spaces(self, covariances: NDArray) -> list[tuple[NDArray, NDArray]]:
+        """The trials whose covariances (n, n) have empty directions, grouped by their number.
+
+        A group has its trials' indices, and their directions (n_trials, n, n_empty).
+        """
+        identity = np.eye(covariances.shape[1])
         lowered = covariances - self.empty * covariances.trace(0, 1, 2)[:, None, None] * identity
-        for trial, covariance in enumerate(covariances):
-            # A Cholesky factorisation clears most trials, ten times as fast as their eigenvalues.
-            if dpotrf(lowered[trial].T, clean=False, overwrite_a=True)[1]:
-                values, vectors = np.linalg.eigh(covariance)
-                if (empty := values <= self.empty * np.median(values[-3:])).any():
-                    found[trial] = vectors[:, empty]
-        return found
+        # A Cholesky factorisation clears most trials, ten times as fast as their eigenvalues.
+        fails = [dpotrf(each.T, clean=False, overwrite_a=True)[1] for each in lowered]
+        if not any(fails):
+            return []
+        trials = np.flatnonzero(fails)
+        values, vectors = np.linalg.eigh(covariances[trials])
+        counts = np.sum(values <= self.empty * median(values[:, -3:].T)[:, None], axis=1)
+        return [(trials[counts == k], vectors[counts == k, :, :k]) for k in set(counts) - {0}]
 
     def _whitened(self, summaries: NDArray, reference: NDArray) -> NDArray:
         """The sources' covariances, (n_trials, n_bands, n_windows, n_sources, n_sources)."""
@@ -258,14 +262,13 @@ class Rhythms(InterpretableFeatures):
         They get the reference's power at the trial's level. A missing channel or a removed
         component would otherwise read as a strong desynchronisation.
         """
-        for trial, null in self._null_spaces(covariances.sum(axis=(1, 2), dtype=float)).items():
-            cross = reference @ null
-            usual = cross @ np.linalg.solve(null.T @ cross, cross.mT)
-            n_live = len(null) - null.shape[1]
-            levels = np.einsum("bij,bwji->bw", np.linalg.inv(reference), covariances[trial])
-            covariances[trial] += (levels / n_live if n_live else 1 + levels)[
-                ..., None, None
-            ] * usual[:, None]
+        for trials, null in self._null_spaces(covariances.sum(axis=(1, 2), dtype=float)):
+            cross = reference @ null[:, None]
+            usual = cross @ np.linalg.solve(null.mT[:, None] @ cross, cross.mT)
+            n_live = null.shape[1] - null.shape[2]
+            totals = np.einsum("bij,tbwij->tbw", np.linalg.inv(reference), covariances[trials])
+            levels = totals / n_live if n_live else 1 + totals
+            covariances[trials] += levels[..., None, None] * usual[:, :, None]
         return covariances
 
     def _mean(
