@@ -58,6 +58,7 @@ nav:
       - discriminant.md
   - Measurements:
       - accuracy.md
+      - speed.md
       - benchmarks.md
       - thesis.md
   - Reference:
